@@ -1,0 +1,1 @@
+"""Tillage: Terraform and OpenTofu as a service a team can trust."""

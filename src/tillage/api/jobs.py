@@ -1,0 +1,72 @@
+"""What a runner and the server say to each other. A job is one phase of one run."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tillage.engine.changes import Change
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Claim(_Message):
+    runner: str = Field(max_length=200)
+    wait: float = Field(ge=0, le=60, description="Seconds to hold the request open while there is no job")
+
+
+class EngineVersion(_Message):
+    name: Literal["tofu", "terraform"]
+    version: str = Field(max_length=100)
+
+
+class Job(_Message):
+    run_id: int
+    phase: Literal["plan", "apply"]
+    lease: str = Field(description="Proves to the job routes who holds the job; the engine never sees it")
+    lease_seconds: float
+    stack_id: int
+    stack: str
+    path: str = Field(description="The stack's folder in the repository; `.` for its root")
+    workspace: str
+    var_files: tuple[str, ...] = Field(description="Relative to the stack's folder")
+    destroy: bool
+    wanted_engine: Literal["tofu", "terraform"] | None = Field(description="From `tillage.yaml`")
+    wanted_version: str | None = Field(description="From `tillage.yaml`")
+    pinned_engine: EngineVersion | None = Field(description="What the stack, or this run's plan, has used")
+    pinned_providers: str | None = Field(description="The lock file to use if the stack commits none")
+    state_path: str = Field(description="The stack's `http` backend address, from the server's root")
+    state_token: str = Field(description="Opens that state alone, during this job; read-only in a plan")
+
+
+class Pulse(_Message):
+    cancel: bool
+
+
+class Backend(_Message):
+    """Where the plan found the stack's state."""
+
+    type: str = Field(max_length=100, description="`tillage`, or the type of the stack's own backend")
+    location: str | None = Field(max_length=64, description="A digest naming a state kept elsewhere")
+    address_supplied: bool = Field(description="The stack has an `http` block without an address")
+    empty: bool = Field(description="The state held no resources and no outputs")
+
+
+class Planned(_Message):
+    outcome: Literal["planned"] = "planned"
+    has_changes: bool = Field(description="Also true when only outputs change")
+    changes: tuple[Change, ...]
+    engine: EngineVersion
+    providers: str | None = Field(max_length=1_000_000, description="The lock file the plan used")
+    backend: Backend
+
+
+class Ended(_Message):
+    """`interrupted` says that the job's processes are known to be dead, and their result unknown."""
+
+    outcome: Literal["applied", "failed", "canceled", "stale", "interrupted"]
+    error: str | None = Field(default=None, max_length=20_000)
+
+
+Report = Planned | Ended

@@ -1,0 +1,54 @@
+"""The `tillage` command. A subcommand's module is imported only when it runs, to keep start-up short."""
+
+import importlib
+import sys
+
+import click
+
+from tillage.errors import TillageError
+
+# name: (module in this package, summary). The module's command has the same name, or `<name>_command`.
+_COMMANDS = {
+    "find": ("find", "List the stacks below here, or those a change affects."),
+    "plan": ("local", "Plan stacks on this machine."),
+    "apply": ("local", "Plan stacks, then apply exactly those plans."),
+    "destroy": ("local", "Destroy everything a stack manages."),
+    "exec": ("local", "Run another engine command in a stack."),
+    "serve": ("serve", "Start the server."),
+    "runner": ("runner", "Execute a server's runs on this machine."),
+    "project": ("project", "Connect and manage repositories."),
+    "stack": ("stack", "List, move and unlock a server's stacks."),
+    "run": ("run", "Start, read and approve runs."),
+    "state": ("state", "Read versions of a state, and recover a rescued one."),
+    "token": ("token", "Create and revoke tokens."),
+}
+
+
+class _Lazy(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"tillage.cli.{_COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command", None) or getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tillage")
+def tillage() -> None:
+    """Terraform and OpenTofu as a service a team can trust."""
+
+
+def main() -> None:
+    try:
+        tillage()
+    except TillageError as error:
+        click.echo(f"tillage: {error}", err=True)
+        sys.exit(error.exit_status)

@@ -1,0 +1,70 @@
+"""The real programs that tests and benchmarks run, installed once from conda-forge.
+
+They live outside the checkout because PostgreSQL refuses to run as root, and the user it runs as
+instead must be able to reach its binaries.
+"""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+ROOT = Path(os.environ.get("TILLAGE_TEST_PROGRAMS", f"/var/tmp/tillage-programs-{os.getuid()}"))
+PREFIXES = {
+    "tofu": ["opentofu==1.11.5"],
+    "terraform": ["terraform==1.15.5"],
+    "old-terraform": ["terraform==1.5.7"],
+    "services": ["postgresql==18.6", "openssh==10.2p1", "bubblewrap==0.11.1"],
+    "providers": [
+        "terraform-provider-archive==2.7.1",
+        "terraform-provider-aws==6.46.0",
+        "terraform-provider-external==2.3.5",
+        "terraform-provider-local==2.9.0",
+        "terraform-provider-null==3.3.0",
+        "terraform-provider-random==3.9.0",
+        "terraform-provider-time==0.13.1",
+        "terraform-provider-tls==4.3.0",
+    ],
+    "old-providers": ["terraform-provider-null==3.2.4"],
+}
+
+TOFU = ROOT / "tofu/bin/tofu"
+TERRAFORM = ROOT / "terraform/bin/terraform"
+OLD_TERRAFORM = ROOT / "old-terraform/bin/terraform"
+SERVICES = ROOT / "services/bin"
+PLUGINS = ROOT / "providers/plugins"
+OLD_PLUGINS = ROOT / "old-providers/plugins"
+
+
+def install():
+    ROOT.mkdir(mode=0o755, exist_ok=True)
+    if ROOT.stat().st_uid != os.getuid():
+        raise SystemExit(f"{ROOT} belongs to another user; set TILLAGE_TEST_PROGRAMS")
+    with FileLock(ROOT / "lock"):
+        for name, specs in PREFIXES.items():
+            stamp = ROOT / name / "installed"
+            if not stamp.exists() or stamp.read_text().split() != specs:
+                print("installing", *specs, flush=True)
+                shutil.rmtree(ROOT / name, ignore_errors=True)
+                asyncio.run(_install(ROOT / name, specs))
+                stamp.write_text("\n".join(specs))
+
+
+async def _install(prefix, specs):
+    import rattler
+
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, cache_dir=ROOT / "packages", show_progress=False)
+    # OpenTofu looks for the same providers under its own registry's name.
+    if (prefix / "plugins").exists():
+        shutil.copytree(
+            prefix / "plugins/registry.terraform.io",
+            prefix / "plugins/registry.opentofu.org",
+            copy_function=os.link,
+        )
+
+
+if __name__ == "__main__":
+    install()

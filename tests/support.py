@@ -1,0 +1,73 @@
+"""Builds the folders and repositories that tests start from, and runs the `tillage` command."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+TILLAGE = str(Path(sys.executable).with_name("tillage"))
+
+
+def write(root, files):
+    """Write `{path: text}` below root; `None` deletes the file."""
+    for name, content in files.items():
+        path = root / name
+        if content is None:
+            path.unlink()
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+    return root
+
+
+def git(root, *args):
+    return subprocess.run(
+        ["git", "-C", root, *args], check=True, capture_output=True, text=True
+    ).stdout.strip()
+
+
+def commit(root, files, message="Change"):
+    """Commit the files to `main`, making the repository if needed, and return the commit id."""
+    root.mkdir(parents=True, exist_ok=True)
+    if not (root / ".git").exists():
+        git(root, "init", "-b", "main")
+    write(root, files)
+    git(root, "add", "-A")
+    git(root, "commit", "--allow-empty", "-m", message)
+    return git(root, "rev-parse", "HEAD")
+
+
+def tillage(*args, cwd=None, env=None, status=0, stdin=""):
+    done = subprocess.run(
+        [TILLAGE, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
+        input=stdin,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def json_lines(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def until(condition, seconds=60):
+    """Wait for the condition to return something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out waiting"
+        time.sleep(0.03)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
