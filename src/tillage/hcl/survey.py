@@ -54,7 +54,7 @@ class Survey:
         """Any real folder, also one that is absent, ignored or inside a submodule."""
         if path not in self._folders:
             sources = tuple((name, self._read(child(path, name))) for name in files_in(self._entries(path)))
-            outline = _outline(sources)
+            outline = outline_of(sources)
             calls = tuple(resolve(self.tree, source, path) for source in outline.sources)
             self._folders[path] = Folder(outline, calls, sources)
         return self._folders[path]
@@ -99,7 +99,7 @@ def _walk(tree: Tree) -> dict[str, Mapping[str, Kind]]:
 
 
 @Memo
-def _outline(files: Sequence[Source]) -> Outline:
+def outline_of(files: Sequence[Source]) -> Outline:
     calls, kinds, broken = [], set(), False
     for name, data in files:
         if not _OUTLINED.search(data):
