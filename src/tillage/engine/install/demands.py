@@ -43,6 +43,8 @@ class Demand:
     @property
     def possible(self) -> bool:
         """Whether any version number could do, published or not."""
+        if self.exact:
+            return self.allows(self.exact)
         named = any(self.allows(condition.bound) for condition in self.wanted)
         return named or lowest_allowed(self.wanted + self.required, self.product.first_release) is not None
 

@@ -95,6 +95,8 @@ def unpack(name: EngineName, version: Version, scratch: Path, what: str, progres
 
 def trusted_keys(name: EngineName) -> list[Cert]:
     """The publisher's key, and those that the operator adds for builds of their own."""
+    # When a key is extended, merge the new export into the file, never replace it: a signature is
+    # judged by the self-signatures that the key had when it was made.
     shipped = Cert.split_file(str(Path(__file__).with_name("keys") / f"{name}.asc"))
     keys = [key for key in shipped if key.fingerprint == PUBLISHERS[name].fingerprint]
     if added := os.environ.get("TILLAGE_RELEASE_KEYS"):
