@@ -35,7 +35,7 @@ def test_versions_are_totally_ordered(one, other):
 
 def test_prereleases_come_before_their_release():
     ordered = ["1.9.8", "1.10.0-alpha1", "1.10.0-rc.2", "1.10.0-rc.10", "1.10.0", "1.10.1"]
-    assert sorted(ordered[::-1], key=Version.parse) == ordered
+    assert all(Version.parse(a) < Version.parse(b) for a, b in itertools.pairwise(ordered))
 
 
 @given(numbers, st.integers(0, 3), st.integers(0, 3), st.integers(0, 3))
