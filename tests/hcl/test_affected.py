@@ -108,10 +108,14 @@ def test_a_stack_at_the_root_ignores_the_application_beside_it(repository):
         (uses('file(join("/", [path.module, "..", "data", "a"]))'), "data/a", "data/b"),
         (uses('file("${dirname(abspath(path.module))}/data/a")'), "data/a", "data/b"),
         (uses('file("${var.folder}/key.pem")'), "data/key.pem", "data/a"),
+        (uses('{\n a = b\n (c) = 1e3\n d = file("../data/a")\n}'), "data/a", "data/b"),
+        (uses('{{ file("../data/a")'), "data/a", "README.md"),
         (uses("file(var.path)"), "data/anything", "README.md"),
         (uses('<<-E\n  ${file("../data/a")}\n  E'), "data/a", "data/b"),
         (uses('"%{if var.on}${file("../data/a")}%{endif}"'), "data/a", "data/b"),
         (uses('"${path.module}/../data/src"', "source_dir"), "data/src/deep/x.md", "data/src2/x"),
+        (uses('"%{if var.on}sh ${path.module}/../data/a%{endif}"', "command"), "data/a", "data/b"),
+        (uses('file("../data/a%{if var.on}b%{endif}.txt")'), "data/a.txt", "data/b.txt"),
         (uses("path.module", "source_dir"), "s/README.md", "data/a"),
         (uses('"../data/a.bin"', "source"), "data/a.bin", "data/b.bin"),
         (uses('"index.md"', "source"), "s/index.md", "s/README.md"),
@@ -172,7 +176,9 @@ def test_variable_files_affect_only_their_own_variant(repository):
     assert repository.touch("policies/a.rego") == ["app:prod"]
     assert repository.touch("policies/a.txt") == []
     assert repository.touch("tillage.yaml") == []
-    assert repository.change({"tillage.yaml": config.replace("dev: {", "dev: {version: 1.9, ")}) == ["app:dev"]
+    assert repository.change({"tillage.yaml": config.replace("dev: {", "dev: {version: 1.9, ")}) == [
+        "app:dev"
+    ]
 
 
 def test_repairing_tillage_yaml_plans_everything(repository):
@@ -249,7 +255,9 @@ def test_a_submodule_pointer_affects_the_stacks_that_use_it(tmp_path):
 
 
 def test_a_working_tree_counts_everything_since_the_fork_but_not_the_other_branch(tmp_path):
-    commit(tmp_path, {f"{name}/main.tf": STACK for name in ("committed", "staged", "edited", "theirs", "new")})
+    commit(
+        tmp_path, {f"{name}/main.tf": STACK for name in ("committed", "staged", "edited", "theirs", "new")}
+    )
     git(tmp_path, "branch", "work")
     commit(tmp_path, {"theirs/x.tf": ""})
     git(tmp_path, "switch", "work")

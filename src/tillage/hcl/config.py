@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import msgspec
 import yaml
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from tillage.errors import UsageError
 
@@ -19,15 +19,18 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 Text = Annotated[str, Meta(min_length=1)]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$(?!\n)")]
-Version = Annotated[str, Meta(min_length=1, extra_json_schema={"type": ["string", "number"]})]
+# Editors take an unquoted 1.10 for a number.
+_VERSION = Meta(description="The engine's version.", extra_json_schema={"type": ["string", "number"]})
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How a stack is run."""
 
-    engine: Annotated[Literal["tofu", "terraform"] | None, Meta(description="The engine to run.")] = None
-    version: Annotated[Version | None, Meta(description="The engine's version.")] = None
-    workspace: Annotated[Name | None, Meta(description="The engine's workspace.")] = None
+    engine: Annotated[Literal["tofu", "terraform"] | UnsetType, Meta(description="The engine to run.")] = (
+        UNSET
+    )
+    version: Annotated[Text | UnsetType, _VERSION] = UNSET
+    workspace: Annotated[Name | UnsetType, Meta(description="The engine's workspace.")] = UNSET
     var_files: Annotated[tuple[Text, ...], Meta(description="Variable files, from the stack's folder.")] = ()
     depends_on: Annotated[tuple[Text, ...], Meta(description="Stacks that run before this one.")] = ()
     watch: Annotated[tuple[Text, ...], Meta(description="Globs of more files that affect the stack.")] = ()
@@ -37,10 +40,10 @@ class Rule(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Settings for the folders that match a glob. Later rules replace single values and add to lists."""
 
     path: Annotated[Text, Meta(description="A folder or a glob, from the repository's root.")]
-    stack: Annotated[bool | None, Meta(description="Whether the matching folders are stacks.")] = None
+    stack: Annotated[bool | UnsetType, Meta(description="Whether the matching folders are stacks.")] = UNSET
     variants: Annotated[
-        dict[Name, Settings] | None, Meta(description="Makes one stack for each name, as `path:name`.")
-    ] = None
+        dict[Name, Settings] | UnsetType, Meta(description="Makes one stack for each name, as `path:name`.")
+    ] = UNSET
 
 
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,7 +59,8 @@ def parse_config(data: bytes) -> Config:
     try:
         # BaseLoader leaves every scalar as it was typed, so `1.10` does not become 1.1.
         root = yaml.compose(data, yaml.BaseLoader)
-        return msgspec.convert((root and document.value(root, "$", 0)) or {}, Config)
+        value = None if root is None else document.value(root, "$", 0)
+        return Config() if value is None else msgspec.convert(value, Config)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; quote a glob that starts with *" if "alias" in f"{error.context}{error.problem}" else ""
@@ -112,7 +116,7 @@ class _Document:
             self._lines[inner] = line
             value = self.value(item, inner, depth + 1)
             if names_variants:
-                value = self._variant(value or {}, inner)
+                value = Settings() if value is None else self._variant(value, inner)
             elif value is None and key.value in ("stacks", "var_files", "depends_on", "watch"):
                 value = []
             values[key.value] = value
@@ -137,7 +141,12 @@ class _Document:
             problem = "a name may hold only letters, digits, `_`, `.` and `-`"
         elif problem.startswith("Invalid enum"):
             problem = f"unknown engine {problem.removeprefix('Invalid enum value ')}; use tofu or terraform"
-        for theirs, ours in (("`array`", "a list"), ("`object`", "a mapping"), ("`str`", "text")):
+        for theirs, ours in (
+            ("`array`", "a list"),
+            ("`object`", "a mapping"),
+            ("`str`", "text"),
+            ("`null`", "nothing"),
+        ):
             problem = problem.replace(theirs, ours)
         subject = f"{path[2:]}: " if path != "$" else ""
         return _error(self._lines.get(path, 1), f"{subject}{problem[0].lower()}{problem[1:]}")

@@ -74,7 +74,7 @@ def configuration_files(entries: Mapping[str, Kind], engine: Engine) -> list[str
 
 
 def read_module(tree: Tree, folder: str, engine: Engine) -> Module:
-    merged = _Declarations()
+    merged = _Declarations(engine)
     names = configuration_files(tree.entries(folder), engine)
     for name in names:
         data = tree.read(child(folder, name))
@@ -88,7 +88,8 @@ def read_module(tree: Tree, folder: str, engine: Engine) -> Module:
 class _Declarations:
     """A module's files, merged one at a time. A later file's settings replace those of the same name."""
 
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self.broken = False
         self._calls: dict[str, dict[str, object]] = {}
         self._required_versions: list[str] = []
@@ -155,8 +156,8 @@ class _Declarations:
         for end in ("from", "to"):
             steps = _steps(block.body.expression(end) or "")
             self._types.update(steps[-2:-1] if steps[-2:-1] != ["module"] else ())
-            if block.type == "import" and len(steps) == 2:
-                implied = steps[0].partition("_")[0]
+            if block.type == "import" and len(steps) >= 2:
+                implied = steps[-2].partition("_")[0]
                 self._imports["resource", *steps] = _chosen_provider(block.body) or implied
 
     def _note_commands(self, body: Body) -> None:
@@ -173,7 +174,11 @@ class _Declarations:
                 sources[name] = source
             wanted.append((name, _version(fields.get("version"))))
         wanted += [(name, version) for (name, _), version in self._provider_versions.items()]
-        wanted += [(name, None) for name in (self._imports | self._provider_of).values()]
+        wanted += [(name, None) for name in self._provider_of.values()]
+        for target, name in self._imports.items():
+            # OpenTofu requires it for every import; Terraform only where it would generate the resource.
+            if self._engine == "tofu" or ("module" not in target[1:2] and target not in self._provider_of):
+                wanted.append((name, None))
 
         providers: dict[str, tuple[str, ...]] = {}
         for name, version in wanted:

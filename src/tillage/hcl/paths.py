@@ -18,6 +18,8 @@ ROOT = "\x02"
 ANY = "\x03"
 """A value that only the engine knows."""
 
+STRINGS = ("string_lit", "quoted_template", "heredoc_template")
+DIRECTIVES = ("template_if", "template_for")
 PATH_FUNCTIONS = frozenset({"abspath", "pathexpand", "tostring", "trimspace", "dirname", "format", "join"})
 
 _PLACES = {"path.module": MODULE, "path.root": ROOT, "path.cwd": ROOT}
@@ -60,7 +62,7 @@ class Paths:
                 return self._reference("".join(text_of(node).split()), depth)
             case (("expression" | "literal_value" | "template_expr"), [_]):
                 return self.of(parts[0], depth)
-            case (("string_lit" | "quoted_template" | "heredoc_template"), _):
+            case kind, _ if kind in STRINGS or kind in DIRECTIVES:
                 return concatenations(self._template(node, depth))
             case "conditional", [_, _, _]:
                 return self._either(parts[1:], depth)
@@ -83,13 +85,22 @@ class Paths:
     def _template(self, node: Node, depth: int) -> Iterable[list[str]]:
         # The grammar leaves white space out of its literals, so they are cut from the source.
         source = node.text or b""
-        quoted = node.type != "heredoc_template"
-        at, end = (1, len(source) - 1) if quoted else (source.find(b"\n") + 1, source.rfind(b"\n"))
+        at, end = 0, len(source)
+        if node.type == "heredoc_template":
+            at, end = source.find(b"\n") + 1, source.rfind(b"\n")
+        elif node.type in STRINGS:
+            at, end = 1, end - 1
         for part in node.named_children:
-            if part.type in ("template_interpolation", "template_directive"):
-                yield [unescape(source[at : part.start_byte - node.start_byte].decode(errors="replace"))]
+            if part.type == "template_literal" or not part.type.startswith("template_"):
+                continue
+            yield [unescape(source[at : part.start_byte - node.start_byte].decode(errors="replace"))]
+            if part.type == "template_interpolation":
                 yield self._either([inner for inner in part.children if inner.type == "expression"], depth)
-                at = part.end_byte - node.start_byte
+            elif part.type == "template_directive":  # its text may appear any number of times
+                yield [ANY, *self._either(operands(part), depth)]
+            else:
+                yield [" "]
+            at = part.end_byte - node.start_byte
         yield [unescape(source[at:end].decode(errors="replace"))]
 
     def _call(self, name: str, arguments: list[Node], depth: int) -> list[str]:

@@ -13,21 +13,39 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from tillage.hcl.memo import Memo, Source
-from tillage.hcl.paths import ANY, MODULE, PATH_FUNCTIONS, ROOT, Paths, call_of, concatenations
+from tillage.hcl.paths import (
+    ANY,
+    DIRECTIVES,
+    MODULE,
+    PATH_FUNCTIONS,
+    ROOT,
+    STRINGS,
+    Paths,
+    call_of,
+    concatenations,
+)
 from tillage.hcl.survey import outline_of
 from tillage.hcl.syntax import MAX_DEPTH, JsonObject, json_document, operands, syntax_tree, text_of
 
 _FUNCTION = re.compile(r"templatefile|file(exists|set|md5|(base64)?(sha(1|256|512))?)")
 _PATH_ARGUMENT = re.compile(r"(?!working_dir)(\w+_)?(dir|directory|file|filename|path|source|chart|context)")
-# Each search starts with literal text, which `re` skips to at the speed of memory.
+# Each search starts with literal text, which `re` can skip ahead to.
 _CALLS = re.compile(rb"file\w{0,12}\s*\(")
 _PLACES = re.compile(rb"path\s*\.\s*(?:module|root|cwd)\b")
 _RELATIVE = re.compile(rb'\.(?:(?<![\w}./]\.)\.[/"]|(?<="\.)/)')
 _ARGUMENTS = re.compile(rb'=[ \t]*"[^"\n$]*"')
 _WORD = re.compile(rf"""(?:[{MODULE}{ROOT}]|(?<![^\s"'=@<(:])(?:\.\.?(?=/)|\.\.$))[^\s"'`;|&)<>,]*""")
 _GLOB_SYNTAX = re.compile(r"\*\*/|[*?]|\{.*\}|\[.*\]")
-_STRINGS = ("string_lit", "quoted_template", "heredoc_template")
-_WRAPPERS = (*_STRINGS, "literal_value", "template_expr", "template_interpolation", "expression")
+_WRAPPERS = frozenset(STRINGS + DIRECTIVES) | {
+    "collection_value",
+    "expression",
+    "function_arguments",
+    "literal_value",
+    "template_directive",
+    "template_expr",
+    "template_interpolation",
+    "variable_expr",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +61,14 @@ def reads_of(files: Sequence[Source]) -> frozenset[Read]:
     """For the configuration files of one module, or for variable files."""
     module_sources = {f'"{source}"'.encode() for source in outline_of(files).sources}
     texts = [_json_as_native(data) if name.endswith(".json") else data for name, data in files]
-    places = [list(_places(text, module_sources)) for text in texts]
-    if not any(places):
+    reading = {text for text in texts if next(_places(text, module_sources), None) is not None}
+    if not reading:
         return frozenset()
-    wanted = [(text, found) for text, found in zip(texts, places, strict=True) if found or b"local" in text]
-    return frozenset(_Reader(wanted).reads())
+    trees = [syntax_tree(text) for text in texts if text in reading or b"local" in text]
+    reads = set(_Reader([(text, root, list(_places(text, module_sources))) for text, root in trees]).reads())
+    if any(root.has_error for _, root in trees):  # the engine may understand what the grammar does not
+        reads.add(Read(ANY))
+    return frozenset(reads)
 
 
 def template_as_source(data: bytes) -> Source:
@@ -73,8 +94,8 @@ def _places(text: bytes, module_sources: set[bytes]) -> Iterator[int]:
 
 
 class _Reader:
-    def __init__(self, files: Sequence[tuple[bytes, list[int]]]) -> None:
-        self._files = [(text, syntax_tree(text), places) for text, places in files]
+    def __init__(self, files: Sequence[tuple[bytes, Node, list[int]]]) -> None:
+        self._files = files
         definitions = defaultdict(list)
         self._local_names: dict[Node, str] = {}
         for _, root, _ in self._files:
@@ -150,19 +171,24 @@ def _whole_path(node: Node) -> Node:
         above = node.parent
         if above is None:
             break
-        if above.type == "function_call":
-            if node.type == "identifier":
-                return above
-            if call_of(above)[0] not in PATH_FUNCTIONS:
-                break
-        elif above.type == "tuple":
-            if not _is_joined(above):
-                break
-        elif above.type not in (*_WRAPPERS, "variable_expr", "function_arguments", "collection_value") or (above.type == "expression" and node.type != "variable_expr" and len(operands(above)) > 1):
+        if above.type == "function_call" and node.type == "identifier":
+            return above
+        if not _extends(above, node):
             break
         node = above
         whole = node if node.type == "expression" else whole
     return whole
+
+
+def _extends(above: Node, node: Node) -> bool:
+    match above.type:
+        case "function_call":
+            return call_of(above)[0] in PATH_FUNCTIONS
+        case "tuple":
+            return _is_joined(above)
+        case "expression":  # not when an index or an attribute follows
+            return node.type == "variable_expr" or len(operands(above)) == 1
+    return above.type in _WRAPPERS
 
 
 def _is_joined(items: Node) -> bool:

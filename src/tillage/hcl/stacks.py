@@ -116,7 +116,7 @@ class _Rules:
 
     def is_stack(self, folder: str, *, found: bool) -> bool:
         for rule in reversed(self._matching(folder)):
-            if rule.stack is not None:
+            if isinstance(rule.stack, bool):
                 return rule.stack
             if not is_glob(rule.path):
                 return True

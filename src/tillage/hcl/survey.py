@@ -14,6 +14,7 @@ from tillage.hcl.tree import Kind, Route, Tree, UnreadableError, child, resolve
 
 _CACHES = frozenset({".git", ".terraform", ".terragrunt-cache", ".external_modules", "node_modules", ".venv"})
 _OUTLINED = re.compile(rb"module|backend|cloud|state_store|provider")
+_SOURCE = re.compile(rb'source"?\s*[=:]\s*"([^"\n]*)"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,6 @@ class Outline:
     computed_source: bool
     has_backend: bool
     has_provider: bool
-    broken: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +65,8 @@ class Survey:
     def _read(self, path: str) -> bytes:
         try:
             return self.tree.read(path) or b""
-        except UnreadableError:
-            return b"module {"  # reads as broken, so the folder stays a stack and its run names the cause
+        except UnreadableError:  # the folder stays a stack, and its run names the cause
+            return b""
 
 
 def files_in(entries: Mapping[str, Kind]) -> list[str]:
@@ -100,12 +100,13 @@ def _walk(tree: Tree) -> dict[str, Mapping[str, Kind]]:
 
 @Memo
 def outline_of(files: Sequence[Source]) -> Outline:
-    calls, kinds, broken = [], set(), False
+    calls, kinds = [], set()
     for name, data in files:
         if not _OUTLINED.search(data):
             continue
         body = parse(data, name)
-        broken |= body.broken
+        if body.broken:  # one error can hide every block after it
+            calls += [Call("", source.decode(errors="replace"), None) for source in _SOURCE.findall(data)]
         for block in body.blocks:
             kinds.add(block.type)
             if block.type == "terraform":
@@ -113,9 +114,8 @@ def outline_of(files: Sequence[Source]) -> Outline:
             elif block.type == "module" and (source := block.body.attributes.get("source")) is not None:
                 calls.append(Call("", source if isinstance(source, str) else None, None))
     return Outline(
-        sources=tuple({call.source.replace("\\", "/") for call in calls if call.source and call.is_local}),
+        sources=tuple(sorted({c.source.replace("\\", "/") for c in calls if c.source and c.is_local})),
         computed_source=any(call.source is None for call in calls),
         has_backend=not kinds.isdisjoint(("backend", "cloud", "state_store")),
         has_provider="provider" in kinds,
-        broken=broken,
     )

@@ -30,6 +30,11 @@ _ESCAPED = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\"": '"', "\\\\": "\\", "$$
 _TEMPLATE = re.compile(r"(?<!\$)\$\{|(?<!%)%\{")
 _QUOTED_NAME = re.compile(rb'(?<=[\s{])"([^"\n]+)"(?=[ \t]*=)')
 _HEX_NAME = "_quoted_"
+# Valid HCL that the grammar rejects, and another spelling of it: `(key) = 1` on a new line, and `1e3`.
+_RESPELLINGS = (
+    (re.compile(rb"(?m)^([ \t]*)\(([^\n=]+)\)(?=[ \t]*=[^=>])"), rb'\1"${\2}"'),
+    (re.compile(rb"(?<=[ =\[(,])(-?\d+)(?=[eE][-+]?\d+[\s,\])}])"), rb"\1.0"),
+)
 
 # JSON does not mark blocks, so their shape must be known: {enclosing type: {block type: labels}}.
 _JSON_BLOCKS: Mapping[str, Mapping[str, int]] = {
@@ -90,10 +95,10 @@ def parse(data: bytes, name: str) -> Body:
     if name.endswith(".json"):
         document = json_document(data)
         return _JsonBody(document or JsonObject(()), "", broken=document is None)
-    root = syntax_tree(data)
+    data, root = syntax_tree(data)
     if root.has_error and not name.endswith((".tf", ".tofu")):
         # CLI configuration is HCL 1, where a name may be quoted: `dev_overrides { "acme/dns" = "/bin" }`.
-        root = syntax_tree(_QUOTED_NAME.sub(lambda name: (_HEX_NAME + name[1].hex()).encode(), data))
+        _, root = syntax_tree(_QUOTED_NAME.sub(lambda name: (_HEX_NAME + name[1].hex()).encode(), data))
     return _NativeBody(root, broken=root.has_error or any(n.type == "object" for n in root.children))
 
 
@@ -106,8 +111,15 @@ def is_literal(value: object) -> bool:
     return value is not UNKNOWN
 
 
-def syntax_tree(data: bytes) -> Node:
-    return Parser(_LANGUAGE).parse(data).root_node
+def syntax_tree(data: bytes) -> tuple[bytes, Node]:
+    """The text that was parsed, which may be a respelling of `data`, and its root."""
+    root = Parser(_LANGUAGE).parse(data).root_node
+    if not root.has_error:
+        return data, root
+    respelled = data
+    for pattern, replacement in _RESPELLINGS:
+        respelled = pattern.sub(replacement, respelled)
+    return (data, root) if respelled == data else (respelled, Parser(_LANGUAGE).parse(respelled).root_node)
 
 
 def text_of(node: Node) -> str:
