@@ -19,8 +19,6 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 Text = Annotated[str, Meta(min_length=1)]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$(?!\n)")]
-# Editors take an unquoted 1.10 for a number.
-_VERSION = Meta(description="The engine's version.", extra_json_schema={"type": ["string", "number"]})
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -29,7 +27,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     engine: Annotated[Literal["tofu", "terraform"] | UnsetType, Meta(description="The engine to run.")] = (
         UNSET
     )
-    version: Annotated[Text | UnsetType, _VERSION] = UNSET
+    version: Annotated[Text | UnsetType, Meta(description="The engine's version, in quotes.")] = UNSET
     workspace: Annotated[Name | UnsetType, Meta(description="The engine's workspace.")] = UNSET
     var_files: Annotated[tuple[Text, ...], Meta(description="Variable files, from the stack's folder.")] = ()
     depends_on: Annotated[tuple[Text, ...], Meta(description="Stacks that run before this one.")] = ()
