@@ -28,6 +28,8 @@ def _isolated_environment(tmp_path_factory):
             "TILLAGE_TEST_PROGRAMS": programs.ROOT,
             "TILLAGE_CACHE_DIR": tmp_path_factory.mktemp("cache"),
             "TILLAGE_PLUGIN_DIR": programs.PLUGINS,
+            "TILLAGE_TOFU_MIRROR": "http://127.0.0.1:1",
+            "TILLAGE_TERRAFORM_MIRROR": "http://127.0.0.1:1",
             "CHECKPOINT_DISABLE": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "GIT_AUTHOR_NAME": "Test",

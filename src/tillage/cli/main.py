@@ -10,10 +10,10 @@ from tillage.errors import TillageError
 # name: (module in this package, summary). The module's command has the same name, or `<name>_command`.
 _COMMANDS = {
     "find": ("find", "List the stacks below here, or those a change affects."),
-    "plan": ("local", "Plan stacks on this machine."),
-    "apply": ("local", "Plan stacks, then apply exactly those plans."),
-    "destroy": ("local", "Destroy everything a stack manages."),
-    "exec": ("local", "Run another engine command in a stack."),
+    "plan": ("local.commands", "Plan stacks on this machine."),
+    "apply": ("local.commands", "Plan stacks, then apply exactly those plans."),
+    "destroy": ("local.commands", "Destroy everything a stack manages."),
+    "exec": ("local.commands", "Run another engine command in a stack."),
     "serve": ("serve", "Start the server."),
     "runner": ("runner", "Execute a server's runs on this machine."),
     "project": ("project", "Connect and manage repositories."),

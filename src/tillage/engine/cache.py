@@ -51,11 +51,11 @@ def staging(cache: Path) -> Iterator[Path]:
         with locked(cache / "staging.lock"):
             for other in root.iterdir():
                 with suppress(OSError), _claimed(other):
-                    _remove(other)
+                    remove_tree(other)
             mine = root / os.urandom(8).hex()
             mine.mkdir(mode=0o700)
             claims.enter_context(_claimed(mine))
-        claims.callback(_remove, mine)
+        claims.callback(remove_tree, mine)
         (mine / "work").mkdir()
         yield mine / "work"
 
@@ -93,7 +93,7 @@ def _claimed(folder: Path) -> Iterator[None]:
         yield
 
 
-def _remove(folder: Path) -> None:
+def remove_tree(folder: Path) -> None:
     import shutil
 
     # Nothing can be deleted from a read-only folder.

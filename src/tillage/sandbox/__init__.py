@@ -1,0 +1,1 @@
+"""Starts processes, confined or not, and touches the folders they can write to."""

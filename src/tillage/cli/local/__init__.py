@@ -1,0 +1,1 @@
+"""The commands that run stacks on this machine, with no server."""

@@ -1,0 +1,114 @@
+"""`tillage plan`, `apply`, `destroy` and `exec`."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from tillage.cli.local.batch import Batch
+from tillage.cli.local.runs import Approval, Request
+from tillage.cli.local.targets import Target, select
+from tillage.engine import options
+from tillage.errors import UsageError
+
+_ENGINE_ARGUMENTS = "tillage.engine_arguments"
+
+
+class _EngineCommand(click.Command):
+    """Keeps what follows `--` apart from the paths before it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta[_ENGINE_ARGUMENTS] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        tail = "-- COMMAND [ARGS]..." if self.name == "exec" else "[-- ENGINE OPTIONS]"
+        return [*super().collect_usage_pieces(ctx), tail]
+
+
+def _shared(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each stack."),
+        click.option("--plain", is_flag=True, help="Leave providers to the engine: the same result, slower."),
+        click.option(
+            "--jobs", type=click.IntRange(1, 256), help="Stacks at once. Default: two for each core."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+_since = click.option("--since", metavar="REF", help="Only the stacks that changes since REF affect.")
+_auto_approve = click.option("--auto-approve", is_flag=True, help="Do not ask before applying.")
+
+
+@click.command(cls=_EngineCommand)
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@_since
+@click.option("--detailed-exitcode", is_flag=True, help="Exit with 2 if any stack has changes.")
+@_shared
+def plan(paths: tuple[str, ...], since: str | None, detailed_exitcode: bool, **shared: Any) -> None:
+    """Plan the stacks at or below each PATH, or all of those below here."""
+    batch = _run(select(paths, since), None, **shared)
+    sys.exit(batch.exit_status or (2 if detailed_exitcode and batch.has_changes else 0))
+
+
+@click.command(cls=_EngineCommand)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@_since
+@_auto_approve
+@click.option("--allow-destroy", is_flag=True, help="Accept plans that delete, replace or forget.")
+@_shared
+def apply(
+    paths: tuple[str, ...], since: str | None, auto_approve: bool, allow_destroy: bool, **shared: Any
+) -> None:
+    """Plan the stacks at or below each PATH, and apply exactly those plans."""
+    sys.exit(_run(select(paths, since), Approval(auto_approve, allow_destroy), **shared).exit_status)
+
+
+@click.command(cls=_EngineCommand)
+@click.argument("path")
+@_auto_approve
+@click.option("--allow-destroy", is_flag=True, help="Implied: naming the stack here is that permission.")
+@_shared
+def destroy(path: str, auto_approve: bool, allow_destroy: bool, **shared: Any) -> None:
+    """Destroy everything that the one stack at PATH manages."""
+    approval = Approval(auto_approve, allow_destroy=True)
+    sys.exit(_run([_only(path)], approval, extra=("-destroy",), **shared).exit_status)
+
+
+@click.command("exec", cls=_EngineCommand)
+@click.argument("path")
+def exec_command(path: str) -> None:
+    """Run an engine command, such as `state list`, in the stack at PATH."""
+    from tillage.cli.local.passthrough import execute
+
+    sys.exit(execute(_only(path), click.get_current_context().meta[_ENGINE_ARGUMENTS]))
+
+
+def _only(path: str) -> Target:
+    targets = select([path], None, below=False)
+    if len(targets) > 1:
+        raise UsageError(f"{path} is several stacks; name one of {', '.join(t.name for t in targets)}")
+    return targets[0]
+
+
+def _run(
+    targets: list[Target],
+    approval: Approval | None,
+    *,
+    as_json: bool,
+    plain: bool,
+    jobs: int | None,
+    extra: tuple[str, ...] = (),
+) -> Batch:
+    arguments = [*click.get_current_context().meta[_ENGINE_ARGUMENTS], *extra]
+    options.parse(arguments)
+    if len(targets) > 1 and os.path.isabs(os.environ.get("TF_DATA_DIR", "")):
+        raise UsageError("TF_DATA_DIR is absolute, so the stacks would share one backend; make it relative")
+    batch = Batch(targets, Request(tuple(arguments), plain, approval), as_json=as_json)
+    batch.run(jobs or 2 * (os.cpu_count() or 1))
+    return batch

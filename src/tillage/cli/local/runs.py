@@ -1,0 +1,107 @@
+"""One stack's run on this machine: in its own folder, with the user's environment, as the engine would."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from tillage.cli.local.targets import Target
+from tillage.engine import guards, options
+from tillage.engine.cache import cache_dir
+from tillage.engine.choice import Preference, choose
+from tillage.engine.command import Stop, StoppedError
+from tillage.engine.configuration import Configuration
+from tillage.engine.providers.sources import Sources
+from tillage.engine.session import Session
+from tillage.engine.transcript import Transcript
+from tillage.engine.workdir import Workdir
+from tillage.errors import RefusedError, TillageError, UsageError
+from tillage.hcl.tree import DiskTree
+from tillage.sandbox.site import Site, scratch_folder
+
+if TYPE_CHECKING:
+    from tillage.engine.plan import Plan
+
+Status = Literal["planned", "unchanged", "applied", "failed", "discarded", "canceled"]
+
+
+@dataclass(frozen=True)
+class Approval:
+    automatic: bool
+    allow_destroy: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    arguments: tuple[str, ...]
+    plain: bool
+    approval: Approval | None
+    """None for a plan alone."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    plan: "Plan | None" = None
+    error: str | None = None
+    exit_status: int = 0
+
+
+def run(
+    target: Target,
+    request: Request,
+    stop: Stop,
+    *,
+    colour: bool,
+    write: Callable[[str], None],
+    confirm: Callable[["Plan"], bool],
+) -> Outcome:
+    transcript = Transcript(write)
+    arguments = [*request.arguments, *(() if colour else ["-no-color"])]
+    plan = None
+    try:
+        with opened(target, arguments, stop, transcript, plain=request.plain) as (session, workdir, config):
+            session.initialize(config, state=local_state(workdir, config))
+            plan = session.plan()
+            if not plan.has_changes or request.approval is None:
+                return Outcome("planned" if plan.has_changes else "unchanged", plan)
+            guards.check(target.name, plan.changes, allow_destroy=request.approval.allow_destroy)
+            if not request.approval.automatic and not confirm(plan):
+                stop.check()
+                return Outcome("discarded", plan, "not approved; answer yes, or pass --auto-approve", 1)
+            session.apply()
+            return Outcome("applied", plan)
+    except RefusedError as error:
+        return Outcome("discarded", plan, str(error).removeprefix(f"{target.name}: "), error.exit_status)
+    except (TillageError, OSError) as error:
+        status: Status = "canceled" if isinstance(error, StoppedError) else "failed"
+        return Outcome(status, plan, transcript.masker.mask(str(error)), getattr(error, "exit_status", 1))
+
+
+@contextmanager
+def opened(
+    target: Target, arguments: Sequence[str], stop: Stop, transcript: Transcript, *, plain: bool = False
+) -> Iterator[tuple[Session, Workdir, Configuration]]:
+    stack, cache, env = target.stack, cache_dir(), dict(os.environ)
+    if stack.workspace and env.setdefault("TF_WORKSPACE", stack.workspace) != stack.workspace:
+        raise UsageError(
+            f"TF_WORKSPACE contradicts the workspace in tillage.yaml, {stack.workspace}; unset it"
+        )
+    wanted = Preference(stack.engine, stack.version)
+    engine, config = choose(DiskTree(target.root), stack.path, wanted, Preference(), cache)
+    chosen = options.parse([*(f"-var-file={name}" for name in stack.var_files), *arguments])
+    with scratch_folder() as scratch:
+        workdir = Workdir(Site(target.root, scratch, attended=True), target.folder, engine, env, stop)
+        with Session(
+            workdir, Sources.of(env, engine.name), cache, transcript, chosen, plain=plain
+        ) as session:
+            yield session, workdir, config
+
+
+def local_state(workdir: Workdir, config: Configuration) -> bytes | None:
+    """The state, if it can only be the default file."""
+    elsewhere = (workdir.data_dir / name for name in ("environment", "terraform.tfstate"))
+    if config.root.backend or "TF_WORKSPACE" in workdir.env or any(path.exists() for path in elsewhere):
+        return None
+    return workdir.read(workdir.folder / "terraform.tfstate") or b""

@@ -1,0 +1,98 @@
+"""Hosts a run's providers for one engine command at a time."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Set as AbstractSet
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tillage.engine.host.pool import Pool
+from tillage.engine.host.provider import Provider
+from tillage.engine.providers.sources import reattached
+from tillage.engine.providers.store import Package
+from tillage.sandbox.site import Site
+
+if TYPE_CHECKING:
+    from tillage.engine.host.schema import Schema
+
+# Below this size a provider starts in a few milliseconds, and its calls cost less than relaying them.
+SMALL_BYTES = 64 << 20
+# When the engine cannot reach a provider it kills the process id it was given. No process has this one.
+_NO_PID = 2**31 - 1
+
+
+class Host:
+    def __init__(self, site: Site, cwd: Path, env: Mapping[str, str], log: Callable[[str], None]) -> None:
+        self._site = site
+        self._cwd = cwd
+        self._env = env
+        self._log = log
+        self._pools: dict[Package, Pool] = {}
+        self._schemas: dict[Package, Schema | None] = {}
+
+    def start_ahead(self, packages: Iterable[Package], *, validating: bool) -> None:
+        """Start what the next command will need. Only a relay can reuse the process that validated."""
+        for package in packages:
+            self._pool(package).start_ahead(2 if validating and package.size < SMALL_BYTES else 1)
+
+    def standing_in(self, addresses: Iterable[str]) -> dict[str, str]:
+        """The environment for a command that calls no provider, and so need not install or hash these."""
+        return self._announce({address: (5, _NO_PID, Path("/dev/null")) for address in addresses})
+
+    @contextmanager
+    def serving(
+        self, packages: Iterable[Package], types: AbstractSet[str] | None
+    ) -> Iterator[dict[str, str]]:
+        """The environment for one command. When the block ends, every provider process has ended too."""
+        from tillage.engine.host import schema
+        from tillage.engine.host.endpoint import Endpoint
+
+        with ExitStack() as stack:
+            sockets = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(dir=self._site.scratch, prefix=""))
+            )
+            served = {}
+            endpoints = stack.enter_context(ExitStack())
+            stack.callback(self.stop)
+            for number, package in enumerate(packages):
+                if package not in self._schemas:
+                    self._schemas[package] = schema.load(self._site, package, self._env)
+                if known := self._schemas[package]:
+                    path = sockets / str(number)
+                    small = package.size < SMALL_BYTES
+                    endpoints.callback(Endpoint(path, self._pool(package), known, types, splice=small).close)
+                    served[package.address] = (known.protocol, self._site.live_pid, self._site.inside(path))
+            yield self._announce(served)
+            for package, pool in self._pools.items():
+                if package.address in served:
+                    for provider in pool.crashed():
+                        self._log(provider.crash())
+
+    def stop(self) -> None:
+        providers = [provider for pool in self._pools.values() for provider in pool.close()]
+        self._pools = {}
+        for provider in providers:
+            provider.ask_to_stop()
+        for provider in providers:
+            provider.stop()
+
+    def _pool(self, package: Package) -> Pool:
+        if package not in self._pools:
+            self._pools[package] = Pool(partial(Provider, self._site, package, self._cwd, self._env))
+        return self._pools[package]
+
+    def _announce(self, served: Mapping[str, tuple[int, int, Path]]) -> dict[str, str]:
+        ours = {
+            address: {
+                "Protocol": "grpc",
+                "ProtocolVersion": protocol,
+                "Pid": pid,
+                "Test": True,
+                "Addr": {"Network": "unix", "String": str(path)},
+            }
+            for address, (protocol, pid, path) in served.items()
+        }
+        return {"TF_REATTACH_PROVIDERS": json.dumps(ours | reattached(self._env))} if ours else {}

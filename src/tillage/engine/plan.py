@@ -1,0 +1,126 @@
+"""A saved plan, as the engine's `show -json` describes it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from tillage.engine.changes import Action, Change
+from tillage.errors import TillageError
+from tillage.secrets.masking import strings_in
+
+_ACTIONS: dict[tuple[str, ...], Action] = {
+    ("create",): "create",
+    ("update",): "update",
+    ("delete",): "delete",
+    ("forget",): "forget",
+    ("read",): "read",
+    ("delete", "create"): "replace",
+    ("create", "delete"): "replace",
+    ("forget", "create"): "replace",
+    ("create", "forget"): "replace",
+}
+_NULL = msgspec.Raw(b"null")
+
+
+class _Difference(msgspec.Struct):
+    actions: tuple[str, ...]
+    before: msgspec.Raw = _NULL
+    after: msgspec.Raw = _NULL
+    before_sensitive: msgspec.Raw = _NULL
+    after_sensitive: msgspec.Raw = _NULL
+    importing: object = None
+
+
+class _Resource(msgspec.Struct):
+    address: str
+    change: _Difference
+    mode: str = "managed"
+    previous_address: str | None = None
+    deposed: str | None = None
+
+
+class _Variable(msgspec.Struct):
+    value: Any = None
+    sensitive: bool = False
+
+
+class _Root(msgspec.Struct):
+    variables: dict[str, _Variable] = {}
+
+
+class _Configuration(msgspec.Struct):
+    root_module: _Root = msgspec.field(default_factory=_Root)
+
+
+class _Invocation(msgspec.Struct):
+    address: str
+
+
+class _Document(msgspec.Struct):
+    format_version: str
+    resource_changes: list[_Resource] = []
+    resource_drift: list[_Resource] = []
+    output_changes: dict[str, _Difference] = {}
+    action_invocations: list[_Invocation] = []
+    variables: dict[str, _Variable] = {}
+    configuration: _Configuration = msgspec.field(default_factory=_Configuration)
+
+
+@dataclass(frozen=True)
+class Plan:
+    json: bytes
+    """Holds every secret of the plan in the clear."""
+    has_changes: bool
+    changes: tuple[Change, ...]
+    secrets: frozenset[str]
+
+
+def read(data: bytes, *, has_changes: bool) -> Plan:
+    try:
+        document = msgspec.json.decode(data, type=_Document)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise TillageError(f"the engine's description of the plan cannot be read: {error}") from error
+    # A new major version may keep its changes where the guards would not look.
+    if document.format_version.partition(".")[0] not in ("0", "1"):
+        raise TillageError(f"the engine's plan format, {document.format_version}, needs a newer Tillage")
+    changes = [change for resource in document.resource_changes if (change := _change(resource))]
+    changes += [Change(invocation.address, "unknown") for invocation in document.action_invocations]
+    return Plan(data.strip(), has_changes, tuple(changes), frozenset(strings_in(list(_secrets(document)))))
+
+
+def _change(resource: _Resource) -> Change | None:
+    address = f"{resource.address} (deposed {resource.deposed})" if resource.deposed else resource.address
+    if resource.mode == "ephemeral":
+        return None
+    if resource.change.actions != ("no-op",):
+        return Change(address, _ACTIONS.get(resource.change.actions, "unknown"))
+    if resource.change.importing is not None:
+        return Change(address, "import")
+    return Change(address, "move") if resource.previous_address else None
+
+
+def _secrets(document: _Document) -> Iterator[object]:
+    for name, declared in document.configuration.root_module.variables.items():
+        if declared.sensitive and name in document.variables:
+            yield document.variables[name].value
+    resources = [resource.change for resource in (*document.resource_changes, *document.resource_drift)]
+    for change in (*resources, *document.output_changes.values()):
+        for value, marks in (
+            (change.before, change.before_sensitive),
+            (change.after, change.after_sensitive),
+        ):
+            if b"true" in bytes(marks):
+                yield from _marked(msgspec.json.decode(value), msgspec.json.decode(marks))
+
+
+def _marked(value: object, marks: object) -> Iterator[object]:
+    if marks is True:
+        yield value
+    elif isinstance(marks, dict) and isinstance(value, dict):
+        for key, inner in marks.items():
+            yield from _marked(value.get(key), inner)
+    elif isinstance(marks, list) and isinstance(value, list):
+        for element, inner in zip(value, marks, strict=False):
+            yield from _marked(element, inner)

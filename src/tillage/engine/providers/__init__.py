@@ -1,0 +1,1 @@
+"""Chooses, verifies and keeps provider packages."""

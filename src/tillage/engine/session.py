@@ -1,0 +1,162 @@
+"""One plan of one folder, and at most one apply of exactly that plan. Local commands and runners share it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from tillage.engine.configuration import Configuration
+from tillage.engine.host.host import Host
+from tillage.engine.initialize import Initializer, Needs
+from tillage.engine.options import Options
+from tillage.engine.providers.lockfile import Entry
+from tillage.engine.providers.resolve import Resolver
+from tillage.engine.providers.sources import Sources
+from tillage.engine.transcript import Transcript
+from tillage.engine.workdir import Workdir
+from tillage.errors import TillageError
+
+if TYPE_CHECKING:
+    from tillage.engine.plan import Plan
+
+_CHANGES = 2
+_SCHEMA_MISS = re.compile(
+    r"no schema (available|found)|does not support (resource|data|ephemeral|action|list)"
+    r"|(invalid|unsupported|unknown) (managed |ephemeral )?(resource|data source|action)"
+    r"|missing (resource )?schema",
+    re.IGNORECASE,
+)
+_OWN_INSTALL = re.compile(r"-(upgrade|plugin-dir|lockfile)")
+_PROVIDER_LOGS = re.compile(r"TF_LOG(_PROVIDER.*|_SDK.*)?")
+
+
+class Session:
+    def __init__(
+        self,
+        workdir: Workdir,
+        sources: Sources,
+        cache: Path,
+        transcript: Transcript,
+        options: Options,
+        *,
+        plain: bool = False,
+    ) -> None:
+        self.needs = Needs((), None, runs_commands=False)
+        self.state_was_empty = False
+        self.sources = sources
+        self.plan_file = workdir.site.scratch / "plan"
+        self._workdir = workdir
+        self._transcript = transcript
+        self._options = options
+        self._host = Host(workdir.site, workdir.folder, workdir.env, transcript.say)
+        resolver = Resolver(cache, workdir.engine, sources, workdir.stop, transcript.say)
+        self._initializer = Initializer(workdir, resolver, self._host, options)
+        self._plain = plain or _installs_its_own_way(workdir)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._host.stop()
+
+    def initialize(
+        self,
+        config: Configuration,
+        *,
+        pins: Mapping[str, Entry] | None = None,
+        state: bytes | None = None,
+        planning: bool = True,
+    ) -> None:
+        """`state` spares asking the engine for it; `pins` stand in for missing lock entries."""
+        initializer = self._initializer
+        if self._plain:
+            initializer.plainly()
+            contents = initializer.read_state(state, {})
+        else:
+            config = initializer.choose_providers(config, pins or {})
+            hosted = not config.doubtful and not _wants_provider_logs(self._workdir.env)
+            if hosted and planning:
+                self._host.start_ahead(initializer.packages(config.providers), validating=True)
+            contents = initializer.finish(state)
+            if hosted and contents:
+                providers = tuple(sorted({*config.providers, *contents.providers}))
+                self.needs = Needs(providers, config.types | contents.types, config.runs_commands)
+        if contents:
+            self.state_was_empty = contents.empty
+            self._transcript.masker.add(contents.secrets)
+
+    def resume(self, needs: Needs) -> None:
+        """Take up a plan that was made elsewhere."""
+        self.needs = needs
+        self._initializer.restore()
+
+    def plan(self) -> "Plan":
+        try:
+            try:
+                return self._plan()
+            except TillageError as error:
+                trimmed = self.needs.providers and self.needs.types is not None
+                if not trimmed or not _SCHEMA_MISS.search(" ".join(str(error).split())):
+                    raise
+            self._transcript.take()
+            self.needs = replace(self.needs, types=None)
+            return self._plan()
+        finally:
+            self._transcript.say(self._transcript.take())
+
+    def apply(self) -> None:
+        """Never retried, whatever goes wrong."""
+        workdir = self._workdir
+        # A plan does not save ephemeral variables. Engines that have them take all variables again.
+        variables = self._options.variables if workdir.since(tofu="1.11.0", terraform="1.10.0") else []
+        args = ["apply", "-input=false", *self._options.apply, *variables, self._plan_name]
+        # A provisioner inherits the engine's environment. If it ran an engine of its own, that one
+        # would attach to our providers, with this stack's credentials.
+        with self.hosting(enabled=not self.needs.runs_commands) as env:
+            result = workdir.run(args, env, self._transcript.say)
+        workdir.checked(result)
+
+    @contextmanager
+    def hosting(self, *, enabled: bool = True) -> Iterator[Mapping[str, str]]:
+        packages = self._initializer.packages(self.needs.providers if enabled else ())
+        if packages:
+            with self._host.serving(packages, self.needs.types) as env:
+                yield env
+        else:
+            yield {}
+
+    @property
+    def _plan_name(self) -> str:
+        return str(self._workdir.site.inside(self.plan_file))
+
+    def _plan(self) -> "Plan":
+        workdir, options = self._workdir, self._options
+        args = ["plan", "-input=false", "-detailed-exitcode", *options.variables, *options.plan]
+        with self.hosting() as env:
+            result = workdir.run([*args, f"-out={self._plan_name}"], env, self._transcript.hold)
+        if result.status != _CHANGES or not self.plan_file.exists():
+            workdir.checked(result)
+        # No process of the plan is alive by now, so what is shown is what would be applied.
+        variables = options.variables if workdir.since(tofu="1.8.0", terraform=None) else []
+        with self.hosting() as env:
+            shown = workdir.capture(["show", "-json", *variables, self._plan_name], env)
+        from tillage.engine import plan
+
+        found = plan.read(shown, has_changes=result.status == _CHANGES)
+        self._transcript.masker.add(found.secrets)
+        return found
+
+
+def _installs_its_own_way(workdir: Workdir) -> bool:
+    arguments = workdir.env.get("TF_CLI_ARGS_init", "")
+    vendored = not workdir.site.confined and (workdir.folder / "terraform.d/plugins").is_dir()
+    return vendored or bool(_OWN_INSTALL.search(arguments))
+
+
+def _wants_provider_logs(env: Mapping[str, str]) -> bool:
+    """Only the engine can weave a provider's log into its own, so then it must start the provider."""
+    return any(
+        _PROVIDER_LOGS.fullmatch(name) and value.lower() not in ("", "off") for name, value in env.items()
+    )

@@ -1,0 +1,139 @@
+"""Confines each process with bubblewrap: its own mounts and process table, and no capabilities.
+
+A process sees the system's programs read-only, what its launch names, and three writable folders.
+The network is shared. Each process is number 1 of its table, so nothing it starts survives it.
+"""
+
+import json
+import os
+import socket
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tillage.errors import TillageError
+from tillage.sandbox.process import Process
+from tillage.sandbox.site import Launch, Site, scratch_folder
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+# Named one by one: a runner started as root could otherwise read /etc/shadow and private keys.
+_SETTINGS = (
+    "alternatives",
+    "ca-certificates",
+    "crypto-policies",
+    "gai.conf",
+    "group",
+    "host.conf",
+    "hosts",
+    "ld.so.cache",
+    "localtime",
+    "nsswitch.conf",
+    "os-release",
+    "passwd",
+    "pki/ca-trust",
+    "pki/tls/cert.pem",
+    "pki/tls/certs",
+    "protocols",
+    "resolv.conf",
+    "services",
+    "ssh/ssh_known_hosts",
+    "ssl/cert.pem",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+)
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    program: Path
+    hidden: Sequence[Path] = ()
+    """Folders to cover up if they lie below a system folder, as /usr/local/var/tillage would."""
+
+    def arguments(self) -> list[str]:
+        argv = [str(self.program), "--unshare-all", "--share-net", "--hostname", "tillage"]
+        argv += ["--cap-drop", "ALL", "--new-session", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"]
+        for folder in _SYSTEM:
+            if os.path.islink(folder):
+                argv += ["--symlink", os.readlink(folder), folder]
+            else:
+                argv += ["--ro-bind-try", folder, folder]
+        for name in _SETTINGS:
+            argv += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+        for path in (path.resolve() for path in self.hidden):
+            if path.is_dir() and any(path.is_relative_to(folder) for folder in _SYSTEM):
+                argv += ["--tmpfs", str(path)]
+        return argv
+
+    def check(self) -> None:
+        """Raise, with the system's reason, unless a process can be confined here."""
+        with scratch_folder() as scratch:
+            site = Confined(self, scratch, scratch, scratch)
+            process = site.start(Launch(["/bin/sh", "-c", ":"], scratch, {}))
+            output = process.output.read().decode(errors="replace").strip()
+            if process.wait():
+                raise TillageError(output)
+
+
+class Confined(Site):
+    confined = True
+
+    def __init__(
+        self, bubblewrap: Bubblewrap, source: Path, scratch: Path, tmp: Path, *, hold: Sequence[int] = ()
+    ) -> None:
+        super().__init__(source, scratch, hold=hold)
+        self._bubblewrap = bubblewrap
+        self._mounts = {Path("/tillage/source"): source, Path("/tillage/run"): scratch, Path("/tmp"): tmp}
+
+    @property
+    def live_pid(self) -> int:
+        return 1
+
+    def inside(self, path: Path) -> Path:
+        for target, folder in self._mounts.items():
+            if path.is_relative_to(folder):
+                return target / path.relative_to(folder)
+        # Not at its own path: mounting below /tmp would have bubblewrap follow whatever links the
+        # run's earlier processes left there.
+        return Path("/tillage/programs", *path.parts[1:])
+
+    def apart(self, scratch: Path) -> Site:
+        return Confined(self._bubblewrap, scratch, scratch, scratch)
+
+    def start(self, launch: Launch) -> Process:
+        argv = self._bubblewrap.arguments()
+        for target, folder in self._mounts.items():
+            argv += ["--bind", str(folder), str(target)]
+        for path in launch.reads:
+            argv += ["--ro-bind", str(path), str(self.inside(path))]
+        program = Path(launch.argv[0])
+        if any(program.is_relative_to(path) for path in launch.reads):
+            program = self.inside(program)
+        reader, writer = os.pipe()
+        argv += ["--remount-ro", "/", "--chdir", str(self.inside(launch.cwd)), "--info-fd", str(writer)]
+        with open(reader, "rb") as info:
+            with open(writer, "wb"):
+                child = subprocess.Popen(
+                    [*argv, "--", program, *launch.argv[1:]],
+                    env=launch.env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=launch.stderr,
+                    pass_fds=[writer],
+                    start_new_session=True,
+                )
+            # Bubblewrap forwards no signals, so they go to the process it names here.
+            pid = json.loads(info.read() or "{}").get("child-pid", child.pid)
+        return Process(child, pid, launch.farewell, self._hold)
+
+    def connect(self, path: str) -> socket.socket:
+        # The name comes from a confined process, which must not steer us to a socket outside.
+        for target, folder in self._mounts.items():
+            if Path(path).is_relative_to(target):
+                handle = os.open(folder / Path(path).relative_to(target), os.O_PATH)
+                try:
+                    if Path(os.readlink(f"/proc/self/fd/{handle}")).is_relative_to(folder):
+                        return super().connect(f"/proc/self/fd/{handle}")
+                finally:
+                    os.close(handle)
+        raise PermissionError(f"{path} is outside the run's folders")

@@ -1,0 +1,83 @@
+"""Where a run's processes start. This site confines nothing; `bubblewrap` has the one that does."""
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from tillage.sandbox.process import Lifeline, Process
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str]
+    reads: Sequence[Path] = ()
+    """Programs and folders it needs beside the system's."""
+    stderr: IO[bytes] | int = subprocess.STDOUT
+    farewell: signal.Signals = signal.SIGTERM
+    terminal: bool = False
+    """Let it prompt on the user's terminal, and so also receive the terminal's Ctrl-C."""
+
+
+class Site:
+    confined = False
+
+    def __init__(self, source: Path, scratch: Path, *, attended: bool = False, hold: Sequence[int] = ()):
+        self.source = source
+        self.scratch = scratch
+        self._attended = attended
+        self._hold = hold
+
+    @property
+    def live_pid(self) -> int:
+        """A process id that the site's processes will find alive for as long as they run."""
+        return os.getpid()
+
+    def inside(self, path: Path) -> Path:
+        """The name by which the site's processes know one of our paths."""
+        return path
+
+    def apart(self, scratch: Path) -> "Site":
+        """A site as confined as this one, with none of its files."""
+        return Site(scratch, scratch)
+
+    def start(self, launch: Launch) -> Process:
+        child = subprocess.Popen(
+            launch.argv,
+            cwd=launch.cwd,
+            env={**launch.env, "PWD": str(launch.cwd)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=launch.stderr,
+            start_new_session=not (launch.terminal and self._attended),
+        )
+        return Process(child, child.pid, launch.farewell, self._hold)
+
+    def connect(self, path: str) -> socket.socket:
+        """Connect to a Unix socket that one of the site's processes named."""
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(path)
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private folder for sockets and saved plans, removed even if this process is killed."""
+    with tempfile.TemporaryDirectory(prefix="tillage-", ignore_cleanup_errors=True) as name:
+        lifeline = Lifeline('rm -rf -- "$1"', name)
+        try:
+            yield Path(name).resolve()
+        finally:
+            lifeline.release()
