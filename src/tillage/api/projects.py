@@ -1,0 +1,44 @@
+"""Projects: named groups of stacks, usually tied to one branch of a repository."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tillage.api.model import Name, Request, Response
+
+Approval = Literal["manual", "auto", "never"]
+_Interval = Annotated[float, Field(ge=0.1, le=31 * 86400, description="Seconds between polls")]
+_Repo = Annotated[str, Field(min_length=1, max_length=2000)]
+_ForgeToken = Annotated[str, Field(max_length=4000, pattern=r"^[!-~]+$")]
+
+
+class NewProject(Request):
+    name: Name
+    repo: _Repo | None = None
+    branch: Name | None = Field(default=None, description="Null follows the repository's default branch")
+    interval: _Interval = 30
+    approve: Approval = "manual"
+    forge_token: _ForgeToken | None = Field(default=None, repr=False)
+
+
+class ProjectChange(Request):
+    """Null leaves a setting as it is."""
+
+    repo: _Repo | None = None
+    branch: Name | None = Field(default=None, description="`HEAD` follows the repository's default branch")
+    interval: _Interval | None = None
+    approve: Approval | None = None
+    forge_token: _ForgeToken | None = Field(default=None, repr=False)
+
+
+class Project(Response):
+    id: int
+    name: str
+    repo: str | None
+    branch: str | None
+    interval: float
+    approve: Approval
+    commit: str | None = Field(description="The newest commit that was read without error")
+    polled_at: datetime | None
+    error: str | None = Field(description="Why the last poll failed")

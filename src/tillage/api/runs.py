@@ -1,0 +1,87 @@
+"""Runs: one plan of one stack, and at most one apply of exactly that plan."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from tillage.api.jobs import EngineVersion
+from tillage.api.model import Id, Paging, Request, Response
+from tillage.engine.changes import Change, Counts
+
+Status = Literal[
+    "queued",
+    "planning",
+    "waiting",
+    "applying",
+    "applied",
+    "unchanged",
+    "planned",
+    "failed",
+    "discarded",
+    "stale",
+    "canceled",
+    "interrupted",
+]
+UNFINISHED: tuple[Status, ...] = ("queued", "planning", "waiting", "applying")
+# A run in any other status is settled: it goes no further unless a person acts.
+MOVING: tuple[Status, ...] = ("queued", "planning", "applying")
+
+
+class NewRun(Request):
+    stack: str
+    destroy: bool = False
+    upgrade: bool = Field(default=False, description="Ignore the stack's pinned engine and providers")
+
+
+class Approve(Request):
+    allow_destroy: bool = False
+
+
+class RunFilter(Paging):
+    stack: str | None = None
+    status: Status | None = None
+
+
+class Wait(Request):
+    wait: float = Field(default=0, ge=0, le=60, description="Seconds to hold the request open for news")
+
+
+class LogPosition(Wait):
+    cursor: Id = Field(default=0, description="The `next` of the answer before")
+
+
+class Run(Response):
+    id: int
+    project: str
+    stack: str
+    status: Status
+    commit: str
+    subject: str
+    counts: Counts | None = Field(description="Null until there is a plan")
+    destroy: bool
+    reason: str | None = Field(description="Why it waits for a person, or why it ended as it did")
+    created_at: datetime
+    updated_at: datetime
+
+
+class Event(Response):
+    at: datetime
+    kind: str
+    who: str
+    detail: str | None
+
+
+class RunDetail(Run):
+    changes: tuple[Change, ...]
+    engine: EngineVersion | None
+    note: str | None = Field(description="Set when the plan's engine is not the stack's pinned one")
+    error: str | None
+    timeline: tuple[Event, ...]
+
+
+class Log(Response):
+    text: str
+    next: int
+    more: bool = Field(description="More text is stored already")
+    status: Status

@@ -1,0 +1,48 @@
+"""Stacks: one root module with one state."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from tillage.api.jobs import EngineVersion
+from tillage.api.model import Name, Paging, Request, Response
+
+
+class Code(Response):
+    """Where a stack is in its repository, and what `tillage.yaml` says about it."""
+
+    path: str
+    workspace: str | None
+    var_files: tuple[str, ...]
+    engine: Literal["tofu", "terraform"] | None
+    version: str | None
+    depends_on: tuple[str, ...]
+
+
+class Lock(Response):
+    id: str
+    who: str = Field(description="The token or run that took it")
+    operation: str
+    since: datetime
+
+
+class Stack(Response):
+    id: int
+    project: str
+    name: str
+    status: Literal["active", "orphaned", "state-only"]
+    code: Code | None
+    engine: EngineVersion | None = Field(description="The pinned engine")
+    backend: str | None
+    state_version: int = Field(description="0 while Tillage holds no state for it")
+    lock: Lock | None
+    hold: str | None = Field(description="Why its next plan will wait for a person")
+
+
+class StackFilter(Paging):
+    name: str | None = None
+
+
+class Move(Request):
+    to: Name

@@ -1,0 +1,128 @@
+"""`tillage project`: connect and manage repositories."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tillage.cli.remote import RemoteGroup, client, json_option, print_list, print_one, say
+from tillage.errors import TillageError
+
+if TYPE_CHECKING:
+    from tillage.api.projects import Project
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _duration(text: str) -> float:
+    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|[smhd])", text)
+    if not parts or "".join(map("".join, parts)) != text:
+        raise click.BadParameter(f"{text!r} is not a duration such as 30s, 5m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def _repository(text: str) -> str:
+    """The server has another working directory, so a relative path is made absolute here."""
+    return str(Path(text).resolve()) if text and ":" not in text and Path(text).is_dir() else text
+
+
+def _settings(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        json_option,
+        click.option("--approve", type=click.Choice(["manual", "auto", "never"]), help="At first: manual."),
+        click.option("--interval", type=_duration, metavar="TIME", help="Between polls. At first: 30s."),
+        click.option("--branch", help="At first: HEAD, the repository's default branch."),
+        click.option(
+            "--repo", type=_repository, metavar="URL", help="https, ssh, file, or a path on the server."
+        ),
+        click.argument("name"),
+    ):
+        command = option(command)
+    return command
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    settings["forge_token"] = os.environ.get("TILLAGE_FORGE_TOKEN", "").strip() or None
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+@click.group(cls=RemoteGroup)
+def project() -> None:
+    """Connect and manage repositories."""
+
+
+@project.command()
+@_settings
+def create(name: str, as_json: bool, **settings: Any) -> None:
+    """Make a project. A token for an https repository is read from TILLAGE_FORGE_TOKEN."""
+    _print(client().create_project(name, **_given(settings)), as_json)
+
+
+@project.command()
+@_settings
+def update(name: str, as_json: bool, **settings: Any) -> None:
+    """Change the given settings, and the repository's token if TILLAGE_FORGE_TOKEN is set."""
+    _print(client().update_project(name, **_given(settings)), as_json)
+
+
+@project.command("list")
+@json_option
+def list_projects(as_json: bool) -> None:
+    """List projects."""
+    print_list(
+        client().projects(),
+        as_json,
+        lambda each: {
+            "id": each.id,
+            "name": each.name,
+            "repository": each.repo,
+            "commit": (each.commit or "")[:8],
+            "approve": each.approve,
+            "error": (each.error or "").partition("\n")[0],
+        },
+    )
+
+
+@project.command()
+@click.argument("name")
+@json_option
+def show(name: str, as_json: bool) -> None:
+    """Show a project's settings and how its last poll went."""
+    _print(client().project(name), as_json)
+
+
+@project.command()
+@click.argument("name")
+@json_option
+def poll(name: str, as_json: bool) -> None:
+    """Read the branch now, and queue the runs that its new commits call for."""
+    polled = client().poll(name)
+    if as_json or polled.error is None:
+        _print(polled, as_json)
+    if polled.error is not None:
+        raise TillageError(f"{polled.name}: {polled.error}")
+
+
+@project.command()
+@click.argument("name")
+def delete(name: str) -> None:
+    """Delete a project with its runs and tokens. Refused if it holds any state."""
+    client().delete_project(name)
+    say(f"Deleted {name}.", err=True)
+
+
+def _print(shown: "Project", as_json: bool) -> None:
+    fields = {
+        "Project": f"{shown.name} (id {shown.id})",
+        "Repository": shown.repo,
+        "Branch": shown.repo and (shown.branch or "the repository's default"),
+        "Interval": shown.repo and f"{shown.interval:g}s",
+        "Approve": shown.approve,
+        "Commit": shown.commit,
+        "Polled": shown.polled_at,
+        "Error": shown.error,
+    }
+    print_one(shown, as_json, fields)

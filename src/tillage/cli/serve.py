@@ -1,0 +1,108 @@
+"""`tillage serve`: the server, wired to its built-in runner."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tillage.cli.runner import build_runner, runner_options
+from tillage.errors import TillageError, UsageError
+
+if TYPE_CHECKING:
+    from tillage.runner.loop import Runner
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def _default_folder() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "tillage"
+
+
+@click.command()
+@click.option(
+    "--data",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    default=_default_folder,
+    help="The server's private folder.  [default: ~/.local/share/tillage]",
+)
+@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:8470", show_default=True)
+@click.option("--behind-proxy", is_flag=True, help="A proxy provides TLS, so listen beyond loopback.")
+@click.option("--no-runner", is_flag=True, help="Leave all runs to `tillage runner` processes.")
+@runner_options
+def serve(
+    data: Path,
+    listen: str,
+    behind_proxy: bool,
+    no_runner: bool,
+    slots: int | None,
+    unconfined: bool,
+    pass_env: tuple[str, ...],
+) -> None:
+    """Start the server. SIGTERM or Ctrl-C lets applies finish; a second one stops them gracefully."""
+    from tillage.server import listener
+    from tillage.server.server import Server
+    from tillage.server.settings import Settings
+
+    if no_runner and (slots is not None or unconfined or pass_env):
+        raise UsageError("--slots, --unconfined and --pass-env are for the runner that --no-runner turns off")
+    _configure_logging()
+    with contextlib.ExitStack() as opened:
+        server = opened.enter_context(contextlib.closing(Server(data, Settings.from_environment())))
+        socket = listener.listen(listen, behind_proxy=behind_proxy)
+        url = listener.local_url(socket)
+        runner = None
+        if not no_runner:
+            token, folder = server.tokens.builtin_runner_token, data / "runner"
+            runner = build_runner(
+                url, token, folder, slots=slots, unconfined=unconfined, pass_env=pass_env, hidden=(data,)
+            )
+        stopping = _watch_signals(runner)
+        server.start(socket, lambda token: click.echo(f"Administrator's token, shown only now: {token}"))
+        if runner is not None:
+            runner.start()
+        click.echo(f"Listening on {url}", err=True)
+        while server.healthy and not stopping.wait(1):
+            pass
+        server.drain()
+        if runner is not None:
+            click.echo(
+                "Stopping once running applies have finished; signal again to interrupt them", err=True
+            )
+            runner.drain()
+        if not stopping.is_set():
+            raise TillageError("a part of the server has failed; the cause is above")
+
+
+def _watch_signals(runner: "Runner | None") -> threading.Event:
+    stopping = threading.Event()
+
+    def respond() -> None:
+        if stopping.is_set() and runner is not None:
+            runner.interrupt()
+        stopping.set()
+
+    for number in _STOP_SIGNALS:
+        # On a thread, because the handler may run while the main thread holds a lock that `respond` needs.
+        signal.signal(number, lambda *_: threading.Thread(target=respond).start())
+    return stopping
+
+
+def _configure_logging() -> None:
+    import structlog
+
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s [%(levelname)s] %(message)s")
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            # The default formatter prints each frame's variables, and with them secrets.
+            structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback),
+        ],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

@@ -1,0 +1,86 @@
+"""`tillage stack`: list, move and unlock a server's stacks."""
+
+import posixpath
+from typing import TYPE_CHECKING
+
+import click
+
+from tillage.cli.remote import RemoteGroup, client, json_option, print_list, print_one, say
+
+if TYPE_CHECKING:
+    from tillage.api.stacks import Stack
+
+
+@click.group(cls=RemoteGroup)
+def stack() -> None:
+    """List, move and unlock a server's stacks."""
+
+
+@stack.command("list")
+@click.argument("project")
+@json_option
+def list_stacks(project: str, as_json: bool) -> None:
+    """List a project's stacks."""
+    print_list(
+        sorted(client().stacks(project), key=lambda each: each.name),
+        as_json,
+        lambda each: {
+            "stack": each.name,
+            "status": each.status,
+            "engine": _engine(each),
+            "state version": each.state_version or None,
+            "locked by": each.lock and each.lock.who,
+        },
+    )
+
+
+@stack.command()
+@click.argument("project")
+@click.argument("name")
+@json_option
+def show(project: str, name: str, as_json: bool) -> None:
+    """Show a stack, its lock, and why its next plan would wait."""
+    _print(client().stack(project, name), as_json)
+
+
+@stack.command()
+@click.argument("project")
+@click.argument("old")
+@click.argument("new")
+@json_option
+def move(project: str, old: str, new: str, as_json: bool) -> None:
+    """Carry a stack's state, pins and runs to a renamed folder, before or after the commit."""
+    moved = client().move_stack(project, old, posixpath.normpath(new))
+    _print(moved, as_json)
+    if moved.status == "orphaned":
+        say(f"{moved.name} will be planned when a commit has that folder.", err=True)
+
+
+@stack.command()
+@click.argument("project")
+@click.argument("name")
+@json_option
+def unlock(project: str, name: str, as_json: bool) -> None:
+    """Take the lock from its holder. Make sure first that the holder has stopped."""
+    _print(client().unlock_stack(project, name), as_json)
+
+
+def _engine(shown: "Stack") -> str | None:
+    return f"{shown.engine.name} {shown.engine.version}" if shown.engine else None
+
+
+def _print(shown: "Stack", as_json: bool) -> None:
+    code, lock = shown.code, shown.lock
+    fields = {
+        "Stack": f"{shown.name} (id {shown.id})",
+        "Status": shown.status,
+        "Workspace": code and code.workspace,
+        "Depends on": code and ", ".join(code.depends_on),
+        "Engine": _engine(shown),
+        "Backend": shown.backend,
+        "State version": shown.state_version or None,
+        "Locked by": lock and f"{lock.who} ({lock.operation}, id {lock.id})",
+        "Locked since": lock and lock.since,
+        "Hold": shown.hold,
+    }
+    print_one(shown, as_json, fields)

@@ -1,0 +1,77 @@
+"""Sends requests to a server, and raises its refusals as the errors in `tillage.errors`."""
+
+import os
+import ssl
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from tillage.api.model import Page
+from tillage.errors import RefusedError, TillageError, UsageError
+
+DEFAULT_URL = "http://127.0.0.1:8470"
+_ERRORS = {400: UsageError, 404: UsageError, 409: RefusedError}
+_PAGE = 500
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Connection:
+    def __init__(self, url: str | None, token: str | None) -> None:
+        self.url = (url or os.environ.get("TILLAGE_URL") or DEFAULT_URL).rstrip("/")
+        token = (token or os.environ.get("TILLAGE_TOKEN", "")).strip()
+        if not token or not (token.isascii() and token.isprintable()):
+            raise UsageError("set TILLAGE_TOKEN to a token of the server")
+        if not self.url.startswith(("http://", "https://")) or "@" in self.url:
+            raise UsageError("TILLAGE_URL must start with https:// or http://, and hold no user or password")
+        # Loading the trusted certificates takes longer than a request, so plain HTTP trusts none.
+        verify = True if self.url.startswith("https://") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            self._http = httpx.Client(
+                base_url=f"{self.url}/api/v1",
+                headers={"Authorization": f"Bearer {token}"},
+                timeout=httpx.Timeout(90, connect=10),
+                verify=verify,
+            )
+        except httpx.InvalidURL as error:
+            raise UsageError(f"TILLAGE_URL is not a URL: {error}") from None
+        except OSError as error:
+            raise UsageError(f"cannot load the certificates in SSL_CERT_FILE: {error}") from None
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send(self, method: str, path: str, *, patient: bool = False, **parts: Any) -> bytes:
+        """`parts` are httpx's `json` and `params`. A patient request waits however long it takes."""
+        timeout = httpx.Timeout(None, connect=10) if patient else self._http.timeout
+        try:
+            response = self._http.request(method, path, timeout=timeout, **parts)
+        except httpx.HTTPError as error:
+            raise TillageError(f"cannot reach the server at {self.url}: {error}; check TILLAGE_URL") from None
+        if response.is_success:
+            return response.content
+        try:
+            detail = str(response.json()["detail"])
+        except (ValueError, KeyError, TypeError):
+            raise TillageError(
+                f"{self.url} answered {response.status_code} {response.reason_phrase}"
+            ) from None
+        raise _ERRORS.get(response.status_code, TillageError)(detail)
+
+    def ask(self, model: type[Model], method: str, path: str, **parts: Any) -> Model:
+        try:
+            return model.model_validate_json(self.send(method, path, **parts))
+        except ValidationError:
+            raise TillageError(f"{self.url} did not answer as a Tillage server; check TILLAGE_URL") from None
+
+    def each(self, page: type[Page[Model]], path: str, **filters: str | None) -> Iterator[Model]:
+        """Fetches a page at a time, as the items are used."""
+        params: dict[str, object] = {name: value for name, value in filters.items() if value is not None}
+        while True:
+            answer = self.ask(page, "GET", path, params={**params, "limit": _PAGE})
+            yield from answer.items
+            if answer.next is None:
+                return
+            params["cursor"] = answer.next

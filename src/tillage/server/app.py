@@ -1,0 +1,82 @@
+"""Puts the features' routes behind the gate, and turns errors into answers."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+
+import sqlalchemy as sa
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse
+
+from tillage.errors import RefusedError, TillageError, UsageError
+from tillage.server.access.gate import Gate
+from tillage.server.access.service import Tokens
+from tillage.server.errors import ForbiddenError, GoneError, NotAStateError, NotFoundError
+from tillage.server.states.backend_routes import UndecodedPaths, conflict
+from tillage.server.states.locks import LockedError
+
+_MAX_BODY_BYTES = 64 << 10
+_STATUS: dict[type, int] = {
+    UsageError: 400,
+    ForbiddenError: 403,
+    NotFoundError: 404,
+    RefusedError: 409,
+    GoneError: 410,
+    NotAStateError: 422,
+    TillageError: 424,
+}
+
+
+def create_app(tokens: Tokens, routers: Iterable[APIRouter]) -> FastAPI:
+    app = FastAPI(
+        title="Tillage",
+        version=version("tillage"),
+        openapi_url=None,
+        redirect_slashes=False,
+        max_body_size=_MAX_BODY_BYTES,
+        telemetry={
+            "tracing": False,
+            "metrics": False,
+            "logs": False,
+            "operation_spans": False,
+            "auto_configure": False,
+        },
+    )
+    for router in routers:
+        app.include_router(router)
+    app.add_middleware(UndecodedPaths)
+    app.add_middleware(Gate, tokens=tokens)
+
+    @app.exception_handler(TillageError)
+    async def explained(_: Request, error: TillageError) -> Response:
+        if isinstance(error, LockedError):
+            return conflict(error)
+        return _answer(next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), str(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        # FastAPI's own answer repeats the input, which may be a secret.
+        problems = (
+            f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors()
+        )
+        return _answer(400, "; ".join(problems)[:2000])
+
+    @app.exception_handler(sa.exc.DataError)
+    @app.exception_handler(UnicodeEncodeError)
+    async def unstorable(_: Request, error: Exception) -> Response:
+        return _answer(400, "the request holds a character or number that cannot be stored")
+
+    @app.exception_handler(ClientDisconnect)
+    async def abandoned(_: Request, error: Exception) -> Response:
+        return _answer(400, "the request was cut off")
+
+    @app.exception_handler(Exception)
+    async def unexpected(_: Request, error: Exception) -> Response:
+        return _answer(500, "the server failed; its log has the cause")
+
+    return app
+
+
+def _answer(status: int, detail: str) -> Response:
+    return JSONResponse({"detail": detail}, status)

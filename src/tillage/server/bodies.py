@@ -1,0 +1,36 @@
+"""Large request and response bodies, moved without holding up other requests."""
+
+from fastapi import Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import StreamingResponse
+
+from tillage.server.db.blobs import CHUNK_BYTES, Blob, Upload
+from tillage.server.db.database import Database
+
+
+async def whole(request: Request) -> bytearray:
+    """Takes half the memory of `Request.body`, which joins a list of parts."""
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+    return body
+
+
+async def upload(db: Database, request: Request) -> Upload:
+    staged, pending = Upload(), bytearray()
+    async for part in request.stream():
+        pending += part
+        if len(pending) >= CHUNK_BYTES:
+            await run_in_threadpool(staged.write, db, pending)
+            pending = bytearray()
+    await run_in_threadpool(staged.write, db, pending)
+    return staged
+
+
+def download(db: Database, blob: Blob, media_type: str) -> Response:
+    """The length is announced, so a failure halfway cannot pass for the end."""
+    if blob.chunks == 1:
+        return Response(b"".join(blob.stream(db)), media_type=media_type)
+    return StreamingResponse(
+        blob.stream(db), media_type=media_type, headers={"Content-Length": str(blob.size)}
+    )

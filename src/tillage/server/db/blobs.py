@@ -1,0 +1,165 @@
+"""Everything large or secret: compressed, encrypted and stored in chunks under a name.
+
+Chunks are written in short transactions of their own. A last small write publishes the blob, by
+storing its name and its data key. The key is wrapped together with the name, size and number of
+chunks, so a blob cannot be cut short or passed off as another. Until then, and once it is
+deleted, nobody can read it, and `sweep` removes it.
+"""
+
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+import zstandard
+
+from tillage.secrets.encryption import Key
+from tillage.server.db.database import Database, Tx
+from tillage.server.db.tables import blob_chunks, blobs
+
+CHUNK_BYTES = 1 << 20
+ABANDONED_SECONDS = 3600
+_SWEPT_AT_ONCE = 16
+
+
+class Upload:
+    def __init__(self) -> None:
+        self._id = uuid.uuid4().hex
+        self._key = Key.generate()
+        self._pending = bytearray()
+        self._chunks = 0
+        self.size = 0
+
+    def write(self, db: Database, data: bytes | bytearray) -> None:
+        """Call outside any transaction. The last part of a chunk stays in memory until `publish`."""
+        for sealed in self._fill(data):
+            with db.write() as tx:
+                self._store(tx, sealed)
+
+    def publish(self, tx: Tx, name: str, rest: bytes = b"") -> None:
+        """Make it readable when the transaction commits, in place of any blob of that name."""
+        for sealed in self._fill(rest):
+            self._store(tx, sealed)
+        self._store(tx, self._seal())
+        delete(tx, name)
+        wrapped = tx.key.wrap(self._key, _context(name, self._id, self.size, self._chunks))
+        tx.execute(
+            blobs.update().where(blobs.c.id == self._id),
+            {
+                "name": name,
+                "wrapped_key": wrapped,
+                "master_key": tx.key.fingerprint,
+                "size": self.size,
+                "chunks": self._chunks,
+            },
+        )
+
+    def _fill(self, data: bytes | bytearray) -> Iterator[bytes]:
+        self.size += len(data)
+        rest = memoryview(data)
+        while len(rest) > (room := CHUNK_BYTES - len(self._pending)):
+            self._pending += rest[:room]
+            rest = rest[room:]
+            yield self._seal()
+        self._pending += rest
+
+    def _seal(self) -> bytes:
+        packed = zstandard.compress(self._pending, 1)
+        self._pending = bytearray()
+        return self._key.encrypt(packed, f"chunk {self._chunks} of {self._id}")
+
+    def _store(self, tx: Tx, sealed: bytes) -> None:
+        if self._chunks == 0:
+            tx.execute(blobs.insert(), {"id": self._id, "touched_at": time.time()})
+        else:
+            touch = blobs.update().where(blobs.c.id == self._id, blobs.c.touched_at > 0)
+            if not tx.execute(touch, {"touched_at": time.time()}).rowcount:
+                raise TimeoutError("the upload stalled for so long that it was swept away")
+        tx.execute(blob_chunks.insert(), {"blob_id": self._id, "number": self._chunks, "data": sealed})
+        self._chunks += 1
+
+
+@dataclass(frozen=True)
+class Blob:
+    id: str
+    key: Key
+    size: int
+    chunks: int
+
+    def read(self, tx: Tx) -> bytes:
+        return b"".join(self._chunk(tx, number) for number in range(self.chunks))
+
+    def stream(self, db: Database) -> Iterator[bytes]:
+        """Holds no transaction open while a slow client reads."""
+        for number in range(self.chunks):
+            with db.read() as tx:
+                chunk = self._chunk(tx, number)
+            yield chunk
+
+    def _chunk(self, tx: Tx, number: int) -> bytes:
+        where = (blob_chunks.c.blob_id == self.id, blob_chunks.c.number == number)
+        sealed = tx.execute(sa.select(blob_chunks.c.data).where(*where)).scalar_one()
+        return zstandard.decompress(self.key.decrypt(sealed, f"chunk {number} of {self.id}"))
+
+
+def find(tx: Tx, name: str) -> Blob | None:
+    row = tx.execute(blobs.select().where(blobs.c.name == name)).first()
+    if row is None:
+        return None
+    key = tx.key.unwrap(row.wrapped_key, _context(name, row.id, row.size, row.chunks))
+    return Blob(row.id, key, row.size, row.chunks)
+
+
+def require(tx: Tx, name: str) -> Blob:
+    """A blob that a row promises: its absence is damage, never an empty value."""
+    if (blob := find(tx, name)) is None:
+        raise LookupError(f"the blob {name} is missing")
+    return blob
+
+
+def get_text(tx: Tx, name: str) -> str | None:
+    blob = find(tx, name)
+    return None if blob is None else blob.read(tx).decode()
+
+
+def put_text(tx: Tx, name: str, text: str | None) -> None:
+    """Store a small value within the transaction; None deletes it."""
+    if text is None:
+        delete(tx, name)
+    else:
+        Upload().publish(tx, name, text.encode(errors="replace"))
+
+
+def delete(tx: Tx, name: str) -> None:
+    _unpublish(tx, blobs.c.name == name)
+
+
+def delete_below(tx: Tx, prefix: str) -> None:
+    _unpublish(tx, blobs.c.name.startswith(prefix, autoescape=True))
+
+
+def sweep(db: Database) -> bool:
+    """Remove some chunks of deleted blobs and abandoned uploads. True while more may remain."""
+    dead = (blobs.c.name.is_(None), blobs.c.touched_at < time.time() - ABANDONED_SECONDS)
+    with db.read() as tx:
+        if not tx.exists(*dead):
+            return False
+    with db.write() as tx:
+        some = sa.select(blobs.c.id).where(*dead).limit(_SWEPT_AT_ONCE).with_for_update(skip_locked=True)
+        ids = tx.execute(some).scalars().all()
+        tx.execute(blobs.update().where(blobs.c.id.in_(ids)), {"touched_at": 0})
+        key = (blob_chunks.c.blob_id, blob_chunks.c.number)
+        chunks = sa.select(*key).where(blob_chunks.c.blob_id.in_(ids)).limit(_SWEPT_AT_ONCE)
+        tx.execute(blob_chunks.delete().where(sa.tuple_(*key).in_(chunks)))
+        emptied = ~sa.exists().where(blob_chunks.c.blob_id == blobs.c.id)
+        tx.execute(blobs.delete().where(blobs.c.id.in_(ids), emptied))
+    return bool(ids)
+
+
+def _unpublish(tx: Tx, where: sa.ColumnElement[bool]) -> None:
+    tx.execute(blobs.update().where(where).values(name=None, wrapped_key=None, touched_at=0))
+
+
+def _context(name: str, blob_id: str, size: int, chunks: int) -> str:
+    return f"{name} ({blob_id}, {size} bytes in {chunks} chunks)"

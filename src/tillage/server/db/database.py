@@ -1,0 +1,125 @@
+"""Transactions, the same on SQLite and PostgreSQL.
+
+SQLite runs one write at a time. On PostgreSQL, a write that concerns a project first locks that
+project's row. So within a project, code reads and then writes without a race on either.
+"""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import sqlalchemy as sa
+
+from tillage.errors import UsageError
+from tillage.secrets.encryption import Key
+from tillage.server.db.news import News
+
+_SETUP_LOCK = 0x74696C6C
+
+
+class _Record(Protocol):
+    """A frozen dataclass with one field for each column of its table."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    table: ClassVar[sa.Table]
+
+    @property
+    def id(self) -> int: ...
+
+
+Record = TypeVar("Record", bound=_Record)
+
+
+class Tx:
+    def __init__(self, connection: sa.Connection, key: Key) -> None:
+        self.execute = connection.execute
+        self.key = key
+        self.news: set[str] = set()
+
+    def exists(self, *where: sa.ColumnElement[bool]) -> bool:
+        return bool(self.execute(sa.select(sa.exists().where(*where))).scalar())
+
+    def all(self, kind: type[Record], *where: sa.ColumnElement[bool]) -> list[Record]:
+        return [kind(**row) for row in self.execute(kind.table.select().where(*where)).mappings()]
+
+    def find(self, kind: type[Record], *where: sa.ColumnElement[bool]) -> Record | None:
+        row = self.execute(kind.table.select().where(*where).limit(1)).mappings().first()
+        return None if row is None else kind(**row)
+
+    def get(self, kind: type[Record], record_id: int) -> Record:
+        return kind(**self.execute(kind.table.select().where(kind.table.c.id == record_id)).mappings().one())
+
+    def add(self, kind: type[Record], **values: Any) -> Record:
+        return kind(**self.execute(kind.table.insert().returning(kind.table), values).mappings().one())
+
+    def change(self, record: Record, **values: Any) -> Record:
+        self.execute(record.table.update().where(record.table.c.id == record.id), values)
+        return dataclasses.replace(record, **values)
+
+
+class Database:
+    def __init__(self, engine: sa.Engine, key: Key) -> None:
+        self._engine = engine
+        self._key = key
+        # SQLite's own wait for the write lock sleeps and retries; a queue is quicker and starves nobody.
+        self._turn = threading.Lock() if engine.dialect.name == "sqlite" else contextlib.nullcontext()
+        self.news = News()
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[Tx]:
+        with self._engine.connect() as connection:
+            if connection.dialect.name == "sqlite":
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield Tx(connection, self._key)
+
+    @contextlib.contextmanager
+    def write(self, *, alone: bool = False) -> Iterator[Tx]:
+        """What the block did is on disk when it ends. `alone` is for writes that no project's lock covers."""
+        with self._turn, begin(self._engine, alone=alone) as connection:
+            tx = Tx(connection, self._key)
+            yield tx
+        self.news.announce(tx.news)
+
+
+@contextlib.contextmanager
+def begin(engine: sa.Engine, *, alone: bool) -> Iterator[sa.Connection]:
+    with engine.begin() as connection:
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        elif alone:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SETUP_LOCK)))
+        yield connection
+
+
+def connect(url: str | None, folder: Path) -> sa.Engine:
+    """PostgreSQL at the URL or, without one, SQLite in the folder."""
+
+    options = {"pool_size": 5, "max_overflow": 15, "hide_parameters": True}
+    if url is not None:
+        return sa.create_engine(
+            _postgres(url), pool_pre_ping=True, connect_args={"connect_timeout": 10}, **options
+        )
+    path = folder / "tillage.db"
+    path.touch(mode=0o600)
+    address = sa.URL.create("sqlite", database=str(path))
+    engine = sa.create_engine(address, connect_args={"isolation_level": None, "timeout": 30}, **options)
+    sa.event.listen(engine, "connect", _configure_sqlite)
+    return engine
+
+
+def _postgres(url: str) -> sa.URL:
+    with contextlib.suppress(sa.exc.ArgumentError, ValueError):
+        address = sa.make_url(url)
+        if address.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+            return address.set(drivername="postgresql+psycopg")
+    raise UsageError("TILLAGE_DATABASE_URL must be a postgresql:// URL; leave it unset for SQLite")
+
+
+def _configure_sqlite(connection: Any, _record: object) -> None:
+    for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "journal_size_limit=67108864"):
+        connection.execute(f"PRAGMA {setting}")

@@ -1,0 +1,257 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "blobs",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("wrapped_key", sa.LargeBinary(), nullable=True),
+        sa.Column("master_key", sa.Text(), nullable=True),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("chunks", sa.Integer(), nullable=False),
+        sa.Column("touched_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_blobs")),
+        sa.UniqueConstraint("name", name=op.f("uq_blobs_name")),
+    )
+    op.create_table(
+        "projects",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("repo", sa.Text(), nullable=True),
+        sa.Column("branch", sa.Text(), nullable=True),
+        sa.Column("interval", sa.Double(), nullable=False),
+        sa.Column("approve", sa.Text(), nullable=False),
+        sa.Column("commit", sa.Text(), nullable=True),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("polled_at", sa.Double(), nullable=True),
+        sa.Column("next_poll_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_projects")),
+        sa.UniqueConstraint("name", name=op.f("uq_projects_name")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "blob_chunks",
+        sa.Column("blob_id", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["blob_id"], ["blobs.id"], name=op.f("fk_blob_chunks_blob_id")),
+        sa.PrimaryKeyConstraint("blob_id", "number", name=op.f("pk_blob_chunks")),
+    )
+    op.create_table(
+        "stacks",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("code", sa.JSON(), nullable=True),
+        sa.Column("orphaned", sa.Boolean(), nullable=False),
+        sa.Column("state_version", sa.Integer(), nullable=False),
+        sa.Column("state_empty", sa.Boolean(), nullable=False),
+        sa.Column("lock", sa.JSON(), nullable=True),
+        sa.Column("lock_lease_id", sa.Integer(), nullable=True),
+        sa.Column("pinned_engine", sa.JSON(), nullable=True),
+        sa.Column("accepted", sa.Boolean(), nullable=False),
+        sa.Column("backend_type", sa.Text(), nullable=True),
+        sa.Column("backend_location", sa.Text(), nullable=True),
+        sa.Column("planned_location", sa.Text(), nullable=True),
+        sa.Column("provisioned", sa.Boolean(), nullable=False),
+        sa.Column("hold", sa.Text(), nullable=True),
+        sa.Column("empty_hold", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_stacks_project_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_stacks")),
+        sa.UniqueConstraint("planned_location", name=op.f("uq_stacks_planned_location")),
+        sa.UniqueConstraint("project_id", "name", name=op.f("uq_stacks_project_id_name")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_stacks_backend_location"), "stacks", ["backend_location"], unique=False)
+    op.create_index(op.f("ix_stacks_project_id"), "stacks", ["project_id"], unique=False)
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=True),
+        sa.Column("stacks", sa.Text(), nullable=True),
+        sa.Column("first_admin", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_tokens_project_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_tokens_project_id"), "tokens", ["project_id"], unique=False)
+    op.create_table(
+        "broken_locks",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("stack_id", sa.Integer(), nullable=False),
+        sa.Column("lock_id", sa.Text(), nullable=False),
+        sa.Column("lease_id", sa.Integer(), nullable=True),
+        sa.Column("who", sa.Text(), nullable=False),
+        sa.Column("broken_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["stack_id"], ["stacks.id"], name=op.f("fk_broken_locks_stack_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_broken_locks")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_broken_locks_stack_id"), "broken_locks", ["stack_id"], unique=False)
+    op.create_table(
+        "dependencies",
+        sa.Column("stack_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["stack_id"], ["stacks.id"], name=op.f("fk_dependencies_stack_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("stack_id", "name", name=op.f("pk_dependencies")),
+    )
+    op.create_table(
+        "former_names",
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("stack_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_former_names_project_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["stack_id"], ["stacks.id"], name=op.f("fk_former_names_stack_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("project_id", "name", name=op.f("pk_former_names")),
+    )
+    op.create_index(op.f("ix_former_names_stack_id"), "former_names", ["stack_id"], unique=False)
+    op.create_table(
+        "rescued_states",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("stack_id", sa.Integer(), nullable=False),
+        sa.Column("after_version", sa.Integer(), nullable=False),
+        sa.Column("serial", sa.BigInteger(), nullable=True),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("who", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("recovered_as", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(["stack_id"], ["stacks.id"], name=op.f("fk_rescued_states_stack_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_rescued_states")),
+        sa.UniqueConstraint("stack_id", "digest", name=op.f("uq_rescued_states_stack_id_digest")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("stack_id", sa.Integer(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("commit", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("code", sa.JSON(), nullable=False),
+        sa.Column("destroy", sa.Boolean(), nullable=False),
+        sa.Column("upgrade", sa.Boolean(), nullable=False),
+        sa.Column("needs_person", sa.Boolean(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("counts", sa.JSON(), nullable=True),
+        sa.Column("state_version", sa.Integer(), nullable=True),
+        sa.Column("known_hold", sa.Text(), nullable=True),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.Column("dispatched", sa.Boolean(), nullable=False),
+        sa.Column("canceled_by", sa.Text(), nullable=True),
+        sa.Column("log_parts", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_runs_project_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["stack_id"], ["stacks.id"], name=op.f("fk_runs_stack_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_runs")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_runs_project_id"), "runs", ["project_id"], unique=False)
+    op.create_index(op.f("ix_runs_stack_id"), "runs", ["stack_id"], unique=False)
+    op.create_index("ix_runs_stack_id_status", "runs", ["stack_id", "status"], unique=False)
+    op.create_index(op.f("ix_runs_status"), "runs", ["status"], unique=False)
+    op.create_index(
+        "one_apply_a_stack",
+        "runs",
+        ["stack_id"],
+        unique=True,
+        sqlite_where=sa.text("status = 'applying'"),
+        postgresql_where=sa.text("status = 'applying'"),
+    )
+    op.create_table(
+        "state_versions",
+        sa.Column("stack_id", sa.Integer(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("serial", sa.BigInteger(), nullable=False),
+        sa.Column("lineage", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("who", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["stack_id"], ["stacks.id"], name=op.f("fk_state_versions_stack_id")),
+        sa.PrimaryKeyConstraint("stack_id", "version", name=op.f("pk_state_versions")),
+    )
+    op.create_table(
+        "events",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("who", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_events_run_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_events")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_events_run_id"), "events", ["run_id"], unique=False)
+    op.create_table(
+        "leases",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("stack_id", sa.Integer(), nullable=False),
+        sa.Column("phase", sa.Text(), nullable=False),
+        sa.Column("runner", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("state_digest", sa.Text(), nullable=False),
+        sa.Column("state_version", sa.Integer(), nullable=False),
+        sa.Column("state_read", sa.Boolean(), nullable=False),
+        sa.Column("outdated", sa.Boolean(), nullable=False),
+        sa.Column("log_seq", sa.Integer(), nullable=False),
+        sa.Column("log_size", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("reported", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_leases_run_id"), ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(
+            ["stack_id"], ["stacks.id"], name=op.f("fk_leases_stack_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_leases")),
+        sa.UniqueConstraint("digest", name=op.f("uq_leases_digest")),
+        sa.UniqueConstraint("state_digest", name=op.f("uq_leases_state_digest")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_leases_ended_at"), "leases", ["ended_at"], unique=False)
+    op.create_index(op.f("ix_leases_run_id"), "leases", ["run_id"], unique=False)
+    op.create_index(op.f("ix_leases_stack_id"), "leases", ["stack_id"], unique=False)
+    op.create_index(
+        "one_job_a_stack",
+        "leases",
+        ["stack_id"],
+        unique=True,
+        sqlite_where=sa.text("ended_at IS NULL"),
+        postgresql_where=sa.text("ended_at IS NULL"),
+    )

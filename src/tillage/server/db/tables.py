@@ -1,0 +1,227 @@
+"""The schema. Change it together with a migration. Times are seconds since the epoch."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from tillage.api.jobs import EngineVersion
+from tillage.api.stacks import Code, Lock
+from tillage.engine.changes import Counts
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+class _Json(sa.TypeDecorator[Any]):
+    """A JSON column that is read and written as one type."""
+
+    impl = sa.JSON
+    cache_ok = True
+
+    def __init__(self, model: type) -> None:
+        super().__init__(none_as_null=True)
+        self.model = model
+        self._adapter: TypeAdapter[Any] = TypeAdapter(model)
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
+        return None if value is None else self._adapter.dump_python(value, mode="json")
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
+        return None if value is None else self._adapter.validate_python(value)
+
+
+def _numbered(name: str, *parts: sa.schema.SchemaItem) -> sa.Table:
+    """A table whose ids are never used twice: people approve by id, and blobs are named by it."""
+    key = sa.Column("id", sa.Integer, primary_key=True)
+    return sa.Table(name, metadata, key, *parts, sqlite_autoincrement=True)
+
+
+def _required(name: str, kind: Any, default: object = None) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, default=default)
+
+
+def _owner(name: str, *, key: bool = False) -> sa.Column[int]:
+    parent = sa.ForeignKey(f"{name}s.id", ondelete="CASCADE")
+    return sa.Column(f"{name}_id", sa.Integer, parent, nullable=False, primary_key=key, index=not key)
+
+
+def _at_most_one(name: str, column: str, where: str) -> sa.Index:
+    return sa.Index(name, column, unique=True, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
+blobs = sa.Table(
+    "blobs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, unique=True),  # null before it is published and after it is deleted
+    sa.Column("wrapped_key", sa.LargeBinary),
+    sa.Column("master_key", sa.Text),  # the fingerprint of the key that wrapped it
+    _required("size", sa.BigInteger, 0),
+    _required("chunks", sa.Integer, 0),
+    _required("touched_at", sa.Double),
+)
+
+blob_chunks = sa.Table(
+    "blob_chunks",
+    metadata,
+    sa.Column("blob_id", sa.Text, sa.ForeignKey("blobs.id"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    _required("data", sa.LargeBinary),
+)
+
+projects = _numbered(
+    "projects",
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("repo", sa.Text),
+    sa.Column("branch", sa.Text),
+    _required("interval", sa.Double),
+    _required("approve", sa.Text),
+    sa.Column("commit", sa.Text),
+    _required("subject", sa.Text, ""),
+    sa.Column("polled_at", sa.Double),
+    _required("next_poll_at", sa.Double, 0),
+)
+
+tokens = _numbered(
+    "tokens",
+    _required("name", sa.Text),
+    sa.Column("digest", sa.Text, nullable=False, unique=True),
+    _required("role", sa.Text),
+    sa.Column("project_id", sa.Integer, sa.ForeignKey("projects.id", ondelete="CASCADE"), index=True),
+    sa.Column("stacks", sa.Text),
+    _required("first_admin", sa.Boolean, False),
+    _required("created_at", sa.Double),
+    sa.Column("revoked_at", sa.Double),
+)
+
+stacks = _numbered(
+    "stacks",
+    _owner("project"),
+    _required("name", sa.Text),
+    sa.Column("code", _Json(Code)),
+    _required("orphaned", sa.Boolean, False),
+    _required("state_version", sa.Integer, 0),
+    _required("state_empty", sa.Boolean, True),
+    sa.Column("lock", _Json(Lock)),
+    sa.Column("lock_lease_id", sa.Integer),
+    sa.Column("pinned_engine", _Json(EngineVersion)),
+    _required("accepted", sa.Boolean, False),
+    sa.Column("backend_type", sa.Text),
+    sa.Column("backend_location", sa.Text, index=True),
+    sa.Column("planned_location", sa.Text, unique=True),
+    _required("provisioned", sa.Boolean, False),
+    sa.Column("hold", sa.Text),
+    sa.Column("empty_hold", sa.Text),
+    sa.UniqueConstraint("project_id", "name"),
+)
+
+dependencies = sa.Table(
+    "dependencies", metadata, _owner("stack", key=True), sa.Column("name", sa.Text, primary_key=True)
+)
+
+former_names = sa.Table(
+    "former_names",
+    metadata,
+    _owner("project", key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    _owner("stack"),
+)
+
+state_versions = sa.Table(
+    "state_versions",
+    metadata,
+    # No cascade: the database itself refuses to delete a stack that has state.
+    sa.Column("stack_id", sa.Integer, sa.ForeignKey("stacks.id"), primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    _required("serial", sa.BigInteger),
+    _required("lineage", sa.Text),
+    _required("digest", sa.Text),
+    _required("size", sa.BigInteger),
+    _required("who", sa.Text),
+    sa.Column("run_id", sa.Integer),
+    _required("created_at", sa.Double),
+)
+
+rescued_states = _numbered(
+    "rescued_states",
+    sa.Column("stack_id", sa.Integer, sa.ForeignKey("stacks.id"), nullable=False),
+    _required("after_version", sa.Integer),
+    sa.Column("serial", sa.BigInteger),
+    _required("digest", sa.Text),
+    _required("size", sa.BigInteger),
+    _required("who", sa.Text),
+    sa.Column("run_id", sa.Integer),
+    _required("created_at", sa.Double),
+    sa.Column("recovered_as", sa.Integer),
+    sa.UniqueConstraint("stack_id", "digest"),
+)
+
+broken_locks = _numbered(
+    "broken_locks",
+    _owner("stack"),
+    _required("lock_id", sa.Text),
+    sa.Column("lease_id", sa.Integer),
+    _required("who", sa.Text),
+    _required("broken_at", sa.Double),
+)
+
+runs = _numbered(
+    "runs",
+    _owner("project"),
+    _owner("stack"),
+    sa.Column("status", sa.Text, nullable=False, index=True),
+    _required("commit", sa.Text),
+    _required("subject", sa.Text),
+    _required("code", _Json(Code)),
+    _required("destroy", sa.Boolean),
+    _required("upgrade", sa.Boolean),
+    _required("needs_person", sa.Boolean),
+    _required("attempts", sa.Integer, 0),
+    sa.Column("counts", _Json(Counts)),
+    sa.Column("state_version", sa.Integer),
+    sa.Column("known_hold", sa.Text),
+    sa.Column("reason", sa.Text),
+    sa.Column("note", sa.Text),
+    _required("dispatched", sa.Boolean, False),
+    sa.Column("canceled_by", sa.Text),
+    _required("log_parts", sa.Integer, 0),
+    _required("created_at", sa.Double),
+    _required("updated_at", sa.Double),
+    _at_most_one("one_apply_a_stack", "stack_id", "status = 'applying'"),
+    sa.Index("ix_runs_stack_id_status", "stack_id", "status"),
+)
+
+leases = _numbered(
+    "leases",
+    _owner("run"),
+    _owner("stack"),
+    _required("phase", sa.Text),
+    _required("runner", sa.Text),
+    sa.Column("digest", sa.Text, nullable=False, unique=True),
+    sa.Column("state_digest", sa.Text, nullable=False, unique=True),
+    _required("state_version", sa.Integer),
+    _required("state_read", sa.Boolean, False),
+    _required("outdated", sa.Boolean, False),
+    _required("log_seq", sa.Integer, 0),
+    _required("log_size", sa.BigInteger, 0),
+    _required("expires_at", sa.Double),
+    sa.Column("ended_at", sa.Double, index=True),
+    _required("reported", sa.Boolean, False),
+    _at_most_one("one_job_a_stack", "stack_id", "ended_at IS NULL"),
+)
+
+events = _numbered(
+    "events",
+    _owner("run"),
+    _required("at", sa.Double),
+    _required("kind", sa.Text),
+    _required("who", sa.Text),
+    sa.Column("detail", sa.Text),
+)

@@ -1,0 +1,23 @@
+"""Errors that only a server has. `app` gives each its HTTP status."""
+
+from tillage.errors import TillageError, UsageError
+
+
+class UnauthenticatedError(TillageError):
+    """The token is missing, unknown or no longer valid."""
+
+
+class ForbiddenError(TillageError):
+    """The caller is known, and may not do this."""
+
+
+class NotFoundError(UsageError):
+    """There is nothing by that name or id."""
+
+
+class GoneError(TillageError):
+    """A lease has ended, or a state has moved."""
+
+
+class NotAStateError(UsageError):
+    """The body of a write is not a state."""

@@ -1,0 +1,33 @@
+"""What an operator's tools read: health, metrics and the OpenAPI description."""
+
+from typing import Any
+
+import prometheus_client as prometheus
+from fastapi import APIRouter, Request, Response
+
+from tillage.server.access.gate import Caller
+from tillage.server.runs.service import Runs
+
+
+def routes(runs: Runs) -> APIRouter:
+    router = APIRouter(tags=["server"])
+    registry = prometheus.CollectorRegistry()
+    prometheus.ProcessCollector(registry=registry)
+    unfinished = prometheus.Gauge("tillage_runs", "Unfinished runs", ["status"], registry=registry)
+
+    @router.get("/healthz")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @router.get("/metrics")
+    def metrics(actor: Caller) -> Response:
+        for status, count in runs.unfinished(actor).items():
+            unfinished.labels(status).set(count)
+        return Response(prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+
+    @router.get("/api/v1/openapi.json")
+    def openapi(actor: Caller, request: Request) -> Any:
+        actor.require("viewer", actor.project_id)
+        return request.app.openapi()
+
+    return router

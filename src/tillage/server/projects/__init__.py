@@ -1,0 +1,1 @@
+"""Projects, and the polling that turns their commits into runs."""

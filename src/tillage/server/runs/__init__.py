@@ -1,0 +1,1 @@
+"""The run pipeline: queue, plan, guards, approval, apply."""

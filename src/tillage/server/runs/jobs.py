@@ -1,0 +1,219 @@
+"""What runners do: claim a job, fetch and store its files, keep its lease alive and report."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from typing import IO
+
+import sqlalchemy as sa
+from pydantic import ValidationError
+
+from tillage.api.jobs import Ended, EngineVersion, Job, Planned, Pulse
+from tillage.errors import UsageError
+from tillage.secrets.encryption import DecryptionError
+from tillage.server.access.actor import Actor, digest, new_secret
+from tillage.server.db import blobs
+from tillage.server.db.database import Database, Tx
+from tillage.server.db.tables import leases, runs
+from tillage.server.errors import GoneError, NotFoundError
+from tillage.server.projects.mirrors import Mirrors
+from tillage.server.projects.records import Project, lock_project, remote_of
+from tillage.server.runs import holds, logs, outcomes, queue
+from tillage.server.runs.records import LIVE, Lease, Run, saved_plan
+from tillage.server.runs.transitions import JOBS_TOPIC, SERVER, record, transition
+from tillage.server.stacks.records import Stack
+from tillage.server.states import versions
+from tillage.server.states.backend_routes import state_path
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Whoever presents a lease. Any runner's token will do, as the built-in one changes at each start."""
+
+    actor: Actor
+    run_id: int
+    secret: str
+
+
+class Jobs:
+    def __init__(self, db: Database, mirrors: Mirrors, lease_seconds: float) -> None:
+        self._db = db
+        self._mirrors = mirrors
+        self._lease_seconds = lease_seconds
+        self.draining = False
+
+    def claim(self, actor: Actor, runner: str) -> Job | None:
+        actor.require_runner()
+        while not self.draining:
+            with self._db.read() as tx:
+                ready = queue.next_ready(tx)
+            if ready is None:
+                break
+            run_id, project_id = ready
+            with contextlib.suppress(NotFoundError), self._db.write() as tx:  # its project was just deleted
+                lock_project(tx, project_id)
+                run = tx.find(Run, runs.c.id == run_id, queue.READY)
+                if run is not None and (job := self._dispatch(tx, run, runner)):
+                    return job
+        return None
+
+    def unclaim(self, actor: Actor, job: Job) -> None:
+        """Take back a job that was never sent. No runner knows its lease, so nothing has been done."""
+        with self._db.write() as tx:
+            run, lease = _held(tx, Holder(actor, job.run_id, job.lease), lock=True, ended_too=True)
+            if lease.ended_at is not None:
+                return
+            if run.canceled_by is not None:
+                transition(tx, run, "canceled", run.canceled_by)
+            elif lease.phase == "plan":
+                transition(tx, run, "queued", SERVER, attempts=run.attempts - 1)
+            elif tx.exists(runs.c.stack_id == run.stack_id, runs.c.id > run.id):
+                transition(tx, run, "stale", SERVER, "superseded by a newer run")
+            else:
+                record(
+                    tx, tx.change(run, dispatched=False), "returned", SERVER, "the runner had disconnected"
+                )
+                tx.news.add(JOBS_TOPIC)
+            tx.execute(leases.delete().where(leases.c.id == lease.id))
+
+    def permit(self, holder: Holder, *, ended_too: bool = False) -> None:
+        """Asked before a large body is read."""
+        with self._db.read() as tx:
+            _held(tx, holder, ended_too=ended_too)
+
+    def source(self, holder: Holder) -> IO[bytes]:
+        with self._db.read() as tx:
+            run, _ = _held(tx, holder)
+            remote = remote_of(tx, tx.get(Project, run.project_id))
+        return self._mirrors.archive(remote, run.commit)
+
+    def save_bundle(self, holder: Holder, bundle: blobs.Upload) -> None:
+        with self._db.write() as tx:
+            run, lease = _held(tx, holder, lock=True)
+            if lease.phase != "plan":
+                raise UsageError("an apply cannot replace the plan that was approved")
+            bundle.publish(tx, run.blob("bundle"))
+
+    def bundle(self, holder: Holder) -> blobs.Blob:
+        with self._db.read() as tx:
+            run, _ = _held(tx, holder)
+            if bundle := blobs.find(tx, run.blob("bundle")):
+                return bundle
+        raise NotFoundError(f"run {run.id} has no saved plan")
+
+    def log(self, holder: Holder, seq: int, text: bytes) -> None:
+        with self._db.write() as tx:
+            logs.append(tx, *_held(tx, holder, lock=True), seq, text)
+
+    def pulse(self, holder: Holder) -> Pulse:
+        with self._db.write() as tx:
+            run, lease = _held(tx, holder, lock=True)
+            tx.change(lease, expires_at=time.time() + self._lease_seconds)
+            return Pulse(cancel=run.canceled_by is not None)
+
+    def report(self, holder: Holder, report: Planned | Ended) -> None:
+        with self._db.write() as tx:
+            run, lease = _held(tx, holder, lock=True, ended_too=True)
+            if lease.reported:
+                return
+            tx.change(lease, reported=True)
+            if lease.ended_at is not None:
+                if lease.phase == "apply" and isinstance(report, Ended):
+                    outcomes.ended_late(tx, run, lease, report)
+                elif lease.phase == "apply":
+                    raise UsageError("an apply cannot report a plan")
+            elif isinstance(report, Planned):
+                outcomes.planned(tx, run, lease, report)
+            else:
+                outcomes.ended(tx, run, lease, report)
+
+    def rescue(self, holder: Holder, state: bytes | bytearray) -> None:
+        if not state:
+            raise UsageError("there is no state in the request")
+        serial = versions.serial_if_readable(state)
+        staged = versions.stage(self._db, state, f"run {holder.run_id}", holder.run_id)
+        with self._db.write() as tx:
+            run, _ = _held(tx, holder, lock=True, ended_too=True)
+            versions.rescue(tx, tx.get(Stack, run.stack_id), staged, serial)
+
+    def extend_leases(self) -> None:
+        """Give every runner a whole lease to get in touch, after a time when it could not."""
+        with self._db.read() as tx:
+            live = tx.all(Lease, LIVE)
+        for lease in live:
+            with self._db.write() as tx:
+                tx.change(lease, expires_at=max(lease.expires_at, time.time() + self._lease_seconds))
+
+    def expire_leases(self, now: float) -> None:
+        expired = (LIVE, leases.c.expires_at < now)
+        with self._db.read() as tx:
+            silent = tx.all(Run, runs.c.id == leases.c.run_id, *expired)
+        for run in silent:
+            with self._db.write() as tx:
+                lock_project(tx, run.project_id)
+                if lease := tx.find(Lease, leases.c.run_id == run.id, *expired):
+                    outcomes.fell_silent(tx, tx.get(Run, run.id), lease)
+
+    def _dispatch(self, tx: Tx, run: Run, runner: str) -> Job | None:
+        stack = tx.get(Stack, run.stack_id)
+        try:
+            plan = None if run.status == "queued" else saved_plan(tx, run)
+            engine, providers = (plan.engine, plan.providers) if plan else _pins(tx, run, stack)
+        except (DecryptionError, LookupError, ValidationError, sa.exc.NoResultFound):
+            # Left at the head of the queue, this run would keep every other from starting.
+            outcomes.fail(tx, run, "the run's stored plan or pins cannot be read; start one with --upgrade")
+            return None
+        if plan is None:
+            run = transition(tx, run, "planning", runner, attempts=run.attempts + 1)
+        elif reason := holds.staleness(run, stack):
+            transition(tx, run, "stale", SERVER, reason)
+            return None
+        else:
+            outcomes.applying(tx, stack, plan)
+            record(tx, tx.change(run, dispatched=True), "dispatched", runner)
+        secret, state_token = new_secret(), new_secret()
+        lease = tx.add(
+            Lease,
+            run_id=run.id,
+            stack_id=stack.id,
+            phase="plan" if run.status == "planning" else "apply",
+            runner=runner,
+            digest=digest(secret),
+            state_digest=digest(state_token),
+            state_version=stack.state_version,
+            expires_at=time.time() + self._lease_seconds,
+        )
+        return Job(
+            run_id=run.id,
+            phase=lease.phase,
+            lease=secret,
+            lease_seconds=self._lease_seconds,
+            stack_id=stack.id,
+            stack=stack.name,
+            path=run.code.path,
+            workspace=run.code.workspace or "default",
+            var_files=run.code.var_files,
+            destroy=run.destroy,
+            wanted_engine=run.code.engine,
+            wanted_version=run.code.version,
+            pinned_engine=engine,
+            pinned_providers=providers,
+            state_path=state_path(stack.id),
+            state_token=state_token,
+        )
+
+
+def _pins(tx: Tx, run: Run, stack: Stack) -> tuple[EngineVersion | None, str | None]:
+    return (None, None) if run.upgrade else (stack.pinned_engine, blobs.get_text(tx, stack.providers_blob))
+
+
+def _held(tx: Tx, holder: Holder, *, lock: bool = False, ended_too: bool = False) -> tuple[Run, Lease]:
+    holder.actor.require_runner()
+    run = tx.find(Run, runs.c.id == holder.run_id)
+    if run is not None and lock:
+        lock_project(tx, run.project_id)
+        run = tx.get(Run, run.id)
+    lease = tx.find(Lease, leases.c.run_id == holder.run_id, leases.c.digest == digest(holder.secret))
+    if run is None or lease is None or (lease.ended_at is not None and not ended_too):
+        raise GoneError(f"this lease on run {holder.run_id} is unknown or has ended")
+    return run, lease

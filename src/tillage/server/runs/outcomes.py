@@ -1,0 +1,199 @@
+"""What becomes of a run and its stack when a job reports, or falls silent."""
+
+import sqlalchemy as sa
+
+from tillage.api.jobs import Backend, Ended, Planned
+from tillage.engine.changes import Counts
+from tillage.errors import UsageError
+from tillage.server.db import blobs
+from tillage.server.db.database import Tx
+from tillage.server.db.tables import projects, stacks
+from tillage.server.projects.records import Project
+from tillage.server.runs import holds
+from tillage.server.runs.records import Lease, Run, saved_plan
+from tillage.server.runs.transitions import SERVER, record, transition
+from tillage.server.stacks.records import HAS_RESOURCES, Stack, add_hold, moved_from
+from tillage.server.states import locks
+
+PLAN_ATTEMPTS = 3
+
+
+def planned(tx: Tx, run: Run, lease: Lease, plan: Planned) -> None:
+    if lease.phase != "plan":
+        raise UsageError("an apply cannot report a plan")
+    stack = tx.get(Stack, run.stack_id)
+    if run.canceled_by is not None:
+        transition(tx, run, "canceled", run.canceled_by)
+    elif lease.state_version != stack.state_version:
+        transition(tx, run, "stale", SERVER, holds.STATE_CHANGED)
+    elif problem := _shared_state(tx, stack, plan.backend):
+        fail(tx, run, problem)
+    elif plan.has_changes and blobs.find(tx, run.blob("bundle")) is None:
+        fail(tx, run, "the runner reported changes without uploading the saved plan")
+    else:
+        blobs.put_text(tx, run.blob("plan"), plan.model_dump_json())
+        run = tx.change(
+            run,
+            counts=Counts.of(plan.changes),
+            state_version=lease.state_version,
+            known_hold=stack.hold,
+            note=_engine_note(stack, plan),
+        )
+        _decide(tx, run, _learn(tx, run, stack, plan), lease, plan)
+
+
+def ended(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
+    if lease.phase == "plan" and report.outcome == "applied":
+        raise UsageError("a plan cannot report an apply")
+    if lease.phase == "plan" and report.outcome == "interrupted":
+        _plan_again(tx, run, report.error)
+        return
+    blobs.put_text(tx, run.blob("error"), report.error)
+    stack = tx.get(Stack, run.stack_id)
+    if report.outcome == "applied":
+        _applied(tx, run, stack)
+    elif report.outcome == "interrupted":
+        add_hold(tx, stack, _interrupted(run))
+    elif stack.lock_lease_id == lease.id:
+        add_hold(
+            tx, stack, f"the apply of run {run.id} stopped without unlocking, so its state may be behind"
+        )
+    _free_lock(tx, lease)
+    if lease.outdated and report.outcome == "failed":
+        transition(tx, run, "stale", SERVER, holds.STATE_CHANGED)
+    else:
+        who = run.canceled_by if report.outcome == "canceled" else None
+        transition(tx, run, report.outcome, who or lease.runner)
+
+
+def ended_late(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
+    """The run stays interrupted, but its engine is now known to be dead."""
+    _free_lock(tx, lease)
+    if report.error is not None:
+        blobs.put_text(tx, run.blob("error"), report.error)
+    record(
+        tx, run, "reported", lease.runner, f"after its lease had ended, the runner reported: {report.outcome}"
+    )
+
+
+def fell_silent(tx: Tx, run: Run, lease: Lease) -> None:
+    """The lease ran out. The engine may still be applying, so its lock stays."""
+    if lease.phase == "plan":
+        _plan_again(tx, run, None)
+    else:
+        add_hold(tx, tx.get(Stack, run.stack_id), _interrupted(run))
+        transition(tx, run, "interrupted", SERVER, f"the runner {lease.runner} fell silent during the apply")
+
+
+def applying(tx: Tx, stack: Stack, plan: Planned) -> None:
+    """From here on resources may exist, whatever the apply reports."""
+    _locate(tx, tx.change(stack, provisioned=True), plan.backend)
+
+
+def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None:
+    approval = tx.get(Project, run.project_id).approve
+    reason = "\n".join(holds.reasons_to_wait(run, stack, plan)) or None
+    if not plan.has_changes:
+        if stack.empty_hold is None:
+            _accept(tx, stack, plan)
+        transition(tx, run, "unchanged", lease.runner)
+    elif approval == "never":
+        transition(tx, run, "planned", lease.runner)
+    elif approval == "auto" and reason is None:
+        transition(tx, run, "applying", "automatic approval")
+    else:
+        transition(tx, run, "waiting", lease.runner, reason)
+
+
+def _learn(tx: Tx, run: Run, stack: Stack, plan: Planned) -> Stack:
+    """Keep what any plan shows about its stack, whether or not it is approved."""
+    backend = plan.backend
+    doubt = holds.doubt_about_emptiness(stack, backend, _former_selves(tx, stack) if backend.empty else ())
+    provisioned = stack.provisioned or (backend.type != "tillage" and not backend.empty)
+    stack = tx.change(stack, empty_hold=doubt, planned_location=backend.location, provisioned=provisioned)
+    if not backend.empty:
+        stack = _locate(tx, stack, backend)
+    if stack.pinned_engine is None or (run.upgrade and not stack.accepted):
+        stack = _pin(tx, stack, plan)
+    return stack
+
+
+def _locate(tx: Tx, stack: Stack, backend: Backend) -> Stack:
+    """Note where the first resources are, to notice a change of backend even before a run is accepted."""
+    if stack.backend_type is not None:
+        return stack
+    return tx.change(stack, backend_type=backend.type, backend_location=backend.location)
+
+
+def _pin(tx: Tx, stack: Stack, plan: Planned) -> Stack:
+    blobs.put_text(tx, stack.providers_blob, plan.providers)
+    return tx.change(stack, pinned_engine=plan.engine)
+
+
+def _accept(tx: Tx, stack: Stack, plan: Planned) -> Stack:
+    place = {"backend_type": plan.backend.type, "backend_location": plan.backend.location}
+    return tx.change(_pin(tx, stack, plan), accepted=True, **place)
+
+
+def _applied(tx: Tx, run: Run, stack: Stack) -> None:
+    plan = saved_plan(tx, run)
+    tx.change(
+        _accept(tx, stack, plan),
+        provisioned=plan.backend.type != "tillage" and not run.destroy,
+        empty_hold=None,
+        hold=None if stack.hold == run.known_hold else stack.hold,
+    )
+
+
+def _former_selves(tx: Tx, stack: Stack) -> list[str]:
+    orphans = sa.select(stacks.c.name).where(stacks.c.project_id == stack.project_id, stacks.c.orphaned)
+    names = list(tx.execute(orphans.where(HAS_RESOURCES).order_by(stacks.c.name)).scalars())
+    moved = None if stack.accepted else moved_from(tx, stack.project_id, stack.name)
+    return list(dict.fromkeys([moved.name, *names])) if moved else names
+
+
+def _shared_state(tx: Tx, stack: Stack, backend: Backend) -> str | None:
+    if backend.location is None:
+        return None
+    settled_there = (stacks.c.backend_location == backend.location) & (stacks.c.accepted | stacks.c.orphaned)
+    in_use = (stacks.c.planned_location == backend.location) | settled_there
+    query = sa.select(stacks.c.name, stacks.c.project_id, projects.c.name.label("project")).join(projects)
+    other = tx.execute(query.where(in_use, stacks.c.id != stack.id).limit(1)).first()
+    if other is None:
+        return None
+    problem = f"{stack.name}: its {backend.type} backend names the same state as the stack {other.name}"
+    if other.project_id != stack.project_id:
+        return f"{problem} of the project {other.project}; give each stack a state of its own"
+    return f"{problem}; give each a state of its own or, if the folder was renamed, use `tillage stack move`"
+
+
+def _engine_note(stack: Stack, plan: Planned) -> str | None:
+    old, new = stack.pinned_engine, plan.engine
+    if old is None or old == new:
+        return None
+    return f"the engine changes from {old.name} {old.version} to {new.name} {new.version}"
+
+
+def _plan_again(tx: Tx, run: Run, error: str | None) -> None:
+    if run.canceled_by is not None:
+        transition(tx, run, "canceled", run.canceled_by)
+    elif run.attempts < PLAN_ATTEMPTS:
+        transition(tx, run, "queued", SERVER, "its runner stopped during the plan")
+    else:
+        cause = f": {error}" if error else "; is it out of memory?"
+        fail(tx, run, f"the runner stopped during each of {run.attempts} attempts to plan{cause}")
+
+
+def fail(tx: Tx, run: Run, error: str) -> None:
+    blobs.put_text(tx, run.blob("error"), error)
+    transition(tx, run, "failed", SERVER)
+
+
+def _free_lock(tx: Tx, lease: Lease) -> None:
+    stack = tx.get(Stack, lease.stack_id)
+    if stack.lock_lease_id == lease.id:
+        locks.release(tx, stack)
+
+
+def _interrupted(run: Run) -> str:
+    return f"the apply of run {run.id} was interrupted, so there may be resources that the state lacks"

@@ -1,0 +1,88 @@
+"""How runs enter the queue, how newer ones displace them, and which may go to a runner now."""
+
+import time
+
+import sqlalchemy as sa
+
+from tillage.api.runs import UNFINISHED
+from tillage.server.db.database import Tx
+from tillage.server.db.tables import dependencies, leases, runs, stacks
+from tillage.server.projects.records import Project
+from tillage.server.runs.records import LIVE, Run
+from tillage.server.runs.transitions import JOBS_TOPIC, SERVER, record, transition
+from tillage.server.stacks.records import Stack
+
+_other = runs.alias("other")
+_APPROVED = (runs.c.status == "applying") & ~runs.c.dispatched
+_STACK_APPLIES = (_other.c.stack_id == runs.c.stack_id) & (_other.c.status == "applying")
+_DEPENDENCY_RUNS = sa.and_(
+    dependencies.c.stack_id == runs.c.stack_id,
+    stacks.c.project_id == runs.c.project_id,
+    stacks.c.name == dependencies.c.name,
+    _other.c.stack_id == stacks.c.id,
+    _other.c.status.in_(UNFINISHED),
+)
+_PLANNABLE = (
+    (runs.c.status == "queued") & ~sa.exists().where(_STACK_APPLIES) & ~sa.exists().where(_DEPENDENCY_RUNS)
+)
+_IDLE = ~sa.exists().where(leases.c.stack_id == runs.c.stack_id, LIVE)
+READY = _IDLE & (_APPROVED | _PLANNABLE)
+_NEXT = [
+    sa.select(runs.c.id, runs.c.project_id).where(kind, _IDLE).order_by(runs.c.id).limit(1)
+    for kind in (_APPROVED, _PLANNABLE)
+]
+
+
+def enqueue(
+    tx: Tx,
+    project: Project,
+    stack: Stack,
+    *,
+    who: str,
+    destroy: bool = False,
+    upgrade: bool = False,
+    needs_person: bool = False,
+) -> Run:
+    """Pin the project's commit and the stack's settings in a new run."""
+    now = time.time()
+    run = tx.add(
+        Run,
+        project_id=project.id,
+        stack_id=stack.id,
+        status="queued",
+        commit=project.commit,
+        subject=project.subject,
+        code=stack.code,
+        destroy=destroy,
+        upgrade=upgrade,
+        needs_person=needs_person,
+        created_at=now,
+        updated_at=now,
+    )
+    record(tx, run, "queued", who)
+    tx.news.add(JOBS_TOPIC)
+    return run
+
+
+def supersede(tx: Tx, stack: Stack, reason: str, *, spare_approved: bool = False) -> None:
+    """Make stale each run of the stack whose apply has not been given to a runner."""
+    for run in tx.all(Run, runs.c.stack_id == stack.id, runs.c.status.in_(UNFINISHED), ~runs.c.dispatched):
+        if not (spare_approved and run.status == "applying"):
+            transition(tx, run, "stale", SERVER, reason)
+
+
+def next_ready(tx: Tx) -> tuple[int, int] | None:
+    """The ids of the run to dispatch and of its project: applies first, and then the oldest."""
+    for query in _NEXT:
+        if row := tx.execute(query).first():
+            return row.id, row.project_id
+    return None
+
+
+def obstacle(tx: Tx, run: Run) -> str | None:
+    """The other run that a queued one is waiting for."""
+    for cause in (_STACK_APPLIES & (stacks.c.id == _other.c.stack_id), _DEPENDENCY_RUNS):
+        query = sa.select(_other.c.id, _other.c.status, stacks.c.name).where(runs.c.id == run.id, cause)
+        if row := tx.execute(query.limit(1)).first():
+            return f"starts after run {row.id} of {row.name}, which is {row.status}"
+    return None

@@ -1,0 +1,83 @@
+"""The rows of a run, and of a lease: one runner's hold on one phase of it."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import sqlalchemy as sa
+
+from tillage.api.jobs import Planned
+from tillage.api.runs import Status
+from tillage.api.stacks import Code
+from tillage.engine.changes import Counts
+from tillage.server.db import blobs
+from tillage.server.db.database import Tx
+from tillage.server.db.tables import leases, runs
+from tillage.server.projects.records import blob_prefix
+
+
+@dataclass(frozen=True)
+class Run:
+    table: ClassVar[sa.Table] = runs
+
+    id: int
+    project_id: int
+    stack_id: int
+    status: Status
+    commit: str
+    subject: str
+    code: Code
+    destroy: bool
+    upgrade: bool
+    needs_person: bool
+    """It was started by someone who may not apply."""
+    attempts: int
+    counts: Counts | None
+    state_version: int | None
+    """The version that its plan read."""
+    known_hold: str | None
+    """The stack's hold when the plan was made, which its approver has been shown."""
+    reason: str | None
+    note: str | None
+    dispatched: bool
+    """Its apply has been given to a runner."""
+    canceled_by: str | None
+    log_parts: int
+    created_at: float
+    updated_at: float
+
+    def blob(self, name: str) -> str:
+        return f"{blob_prefix(self.project_id)}run/{self.id}/{name}"
+
+
+@dataclass(frozen=True)
+class Lease:
+    table: ClassVar[sa.Table] = leases
+
+    id: int
+    run_id: int
+    stack_id: int
+    phase: Literal["plan", "apply"]
+    runner: str
+    digest: str
+    state_digest: str
+    state_version: int
+    """The version that a plan read, or that an apply must find."""
+    state_read: bool
+    outdated: bool
+    """The apply was refused the state, because that had changed."""
+    log_seq: int
+    log_size: int
+    expires_at: float
+    ended_at: float | None
+    reported: bool
+
+
+LIVE = leases.c.ended_at.is_(None)
+
+
+def saved_plan(tx: Tx, run: Run) -> Planned:
+    return Planned.model_validate_json(blobs.require(tx, run.blob("plan")).read(tx))
+
+
+def run_topic(run_id: int) -> str:
+    return f"run {run_id}"

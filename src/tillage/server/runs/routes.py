@@ -1,0 +1,57 @@
+"""The JSON API for runs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from starlette.concurrency import run_in_threadpool
+
+from tillage.api.model import Id, Page
+from tillage.api.runs import MOVING, Approve, Log, LogPosition, NewRun, Run, RunDetail, RunFilter, Wait
+from tillage.server.access.gate import Caller
+from tillage.server.db.news import News
+from tillage.server.runs.records import run_topic
+from tillage.server.runs.service import Runs
+
+
+def routes(news: News, runs: Runs) -> APIRouter:
+    router = APIRouter(prefix="/api/v1", tags=["runs"])
+
+    @router.post("/projects/{project}/runs", status_code=201)
+    def start_run(actor: Caller, project: str, new: NewRun) -> RunDetail:
+        return runs.start(actor, project, new)
+
+    @router.get("/projects/{project}/runs")
+    def list_runs(actor: Caller, project: str, wanted: Annotated[RunFilter, Query()]) -> Page[Run]:
+        return runs.list(actor, project, wanted)
+
+    @router.get("/runs/{run_id}")
+    async def get_run(actor: Caller, run_id: Id, query: Annotated[Wait, Query()]) -> RunDetail:
+        """With `wait`, answers when the run waits for a person or has ended."""
+        with news.watch(run_topic(run_id), query.wait) as watch:
+            while query.wait and await run_in_threadpool(runs.status, actor, run_id) in MOVING:
+                if not await watch.again():
+                    break
+        return await run_in_threadpool(runs.get, actor, run_id)
+
+    @router.get("/runs/{run_id}/log")
+    async def read_log(actor: Caller, run_id: Id, query: Annotated[LogPosition, Query()]) -> Log:
+        """With `wait`, answers when there is new text, or the run waits for a person or has ended."""
+        with news.watch(run_topic(run_id), query.wait) as watch:
+            while True:
+                log = await run_in_threadpool(runs.log, actor, run_id, query.cursor)
+                if log.next > query.cursor or log.status not in MOVING or not await watch.again():
+                    return log
+
+    @router.post("/runs/{run_id}/approve")
+    def approve_run(actor: Caller, run_id: Id, approve: Approve) -> RunDetail:
+        return runs.approve(actor, run_id, allow_destroy=approve.allow_destroy)
+
+    @router.post("/runs/{run_id}/discard")
+    def discard_run(actor: Caller, run_id: Id) -> RunDetail:
+        return runs.discard(actor, run_id)
+
+    @router.post("/runs/{run_id}/cancel")
+    def cancel_run(actor: Caller, run_id: Id) -> RunDetail:
+        return runs.cancel(actor, run_id)
+
+    return router

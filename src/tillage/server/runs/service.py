@@ -1,0 +1,162 @@
+"""What people do with runs: start, read, approve, discard and cancel them."""
+
+import sqlalchemy as sa
+
+from tillage.api import runs as api
+from tillage.api.model import Page
+from tillage.api.tokens import Role
+from tillage.engine import guards
+from tillage.errors import RefusedError, UsageError
+from tillage.server.access.actor import Actor
+from tillage.server.db import blobs
+from tillage.server.db.database import Database, Tx
+from tillage.server.db.paging import page
+from tillage.server.db.tables import events, projects, runs, stacks
+from tillage.server.errors import NotFoundError
+from tillage.server.projects.records import Project, lock_project, named_project
+from tillage.server.runs import holds, logs, queue
+from tillage.server.runs.records import Run, saved_plan
+from tillage.server.runs.transitions import SERVER, record, transition
+from tillage.server.stacks.records import Stack, named_stack, visible_to
+from tillage.server.states import locks
+
+_VIEW = (
+    sa.select(runs, stacks.c.name.label("stack"), projects.c.name.label("project"))
+    .join(stacks, stacks.c.id == runs.c.stack_id)
+    .join(projects, projects.c.id == runs.c.project_id)
+)
+
+
+class Runs:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def start(self, actor: Actor, project_name: str, new: api.NewRun) -> api.RunDetail:
+        """Plan a stack at the project's latest commit, in place of any plan it has."""
+        with self._db.write() as tx:
+            project = lock_project(tx, named_project(tx, actor, project_name).id)
+            actor.require("applier" if new.upgrade else "planner", project.id, new.stack)
+            stack = named_stack(tx, project.id, new.stack)
+            if stack is None:
+                raise NotFoundError(f"{project.name} has no stack {new.stack!r}; see `tillage stack list`")
+            if not stack.active or project.commit is None:
+                raise UsageError(f"{stack.name} has no code at the last commit that was polled")
+            queue.supersede(tx, stack, f"superseded by a run that {actor.name} started", spare_approved=True)
+            run = queue.enqueue(
+                tx,
+                project,
+                stack,
+                who=actor.name,
+                destroy=new.destroy,
+                upgrade=new.upgrade,
+                needs_person=not actor.may("applier", project.id, stack.name),
+            )
+            return _detail(tx, run)
+
+    def list(self, actor: Actor, project_name: str, wanted: api.RunFilter) -> Page[api.Run]:
+        with self._db.read() as tx:
+            project = named_project(tx, actor, project_name)
+            query = _VIEW.where(runs.c.project_id == project.id, visible_to(tx, actor, project.id))
+            if wanted.stack is not None:
+                query = query.where(stacks.c.name == wanted.stack)
+            if wanted.status is not None:
+                query = query.where(runs.c.status == wanted.status)
+            return page(tx, query, runs.c.id, wanted, api.Run.model_validate, newest_first=True)
+
+    def status(self, actor: Actor, run_id: int) -> api.Status:
+        with self._db.read() as tx:
+            return _permitted(tx, actor, run_id, "viewer")[0].status
+
+    def get(self, actor: Actor, run_id: int) -> api.RunDetail:
+        with self._db.read() as tx:
+            return _detail(tx, _permitted(tx, actor, run_id, "viewer")[0])
+
+    def log(self, actor: Actor, run_id: int, cursor: int) -> api.Log:
+        with self._db.read() as tx:
+            return logs.read(tx, _permitted(tx, actor, run_id, "viewer")[0], cursor)
+
+    def approve(self, actor: Actor, run_id: int, *, allow_destroy: bool) -> api.RunDetail:
+        """Release this run's saved plan for one apply."""
+        with self._db.write() as tx:
+            run, stack = _permitted(tx, actor, run_id, "applier", lock=True)
+            _require_waiting(run, stack, "approved")
+            if tx.get(Project, run.project_id).approve == "never":
+                raise RefusedError(f"{stack.name}: its project never applies")
+            stale = holds.staleness(run, stack)
+            if stale is None:
+                guards.check(stack.name, saved_plan(tx, run).changes, allow_destroy=allow_destroy)
+                if stack.lock_lease_id is not None:
+                    locks.require_free(stack)  # an interrupted apply has it; trying would only waste the plan
+                record(tx, run, "approved", actor.name, "with --allow-destroy" if allow_destroy else None)
+                return _detail(tx, transition(tx, run, "applying", actor.name))
+            transition(tx, run, "stale", SERVER, stale)
+        raise RefusedError(f"{stack.name}: run {run.id} is stale: {stale}")
+
+    def discard(self, actor: Actor, run_id: int) -> api.RunDetail:
+        with self._db.write() as tx:
+            run, stack = _permitted(tx, actor, run_id, "planner", lock=True)
+            if run.status != "discarded":
+                _require_waiting(run, stack, "discarded")
+                run = transition(tx, run, "discarded", actor.name)
+            return _detail(tx, run)
+
+    def cancel(self, actor: Actor, run_id: int) -> api.RunDetail:
+        """End the run or, if a runner has it, ask that runner to stop it gracefully."""
+        with self._db.write() as tx:
+            run, stack = _permitted(tx, actor, run_id, "planner", lock=True)
+            if run.status == "applying":
+                actor.require("applier", run.project_id, stack.name)
+            if run.status == "canceled" or (run.canceled_by and run.status in api.UNFINISHED):
+                return _detail(tx, run)
+            if run.status not in api.UNFINISHED:
+                raise RefusedError(f"{stack.name}: run {run.id} has ended already, as {run.status}")
+            if run.status == "planning" or run.dispatched:
+                record(tx, run, "canceling", actor.name)
+                return _detail(tx, tx.change(run, canceled_by=actor.name))
+            return _detail(tx, transition(tx, run, "canceled", actor.name))
+
+    def unfinished(self, actor: Actor) -> dict[str, int]:
+        """How many runs have each unfinished status, for the metrics."""
+        actor.require("viewer", None)
+        query = sa.select(runs.c.status, sa.func.count()).where(runs.c.status.in_(api.UNFINISHED))
+        with self._db.read() as tx:
+            counted = dict(tx.execute(query.group_by(runs.c.status)).all())
+        return {status: counted.get(status, 0) for status in api.UNFINISHED}
+
+
+def _permitted(tx: Tx, actor: Actor, run_id: int, role: Role, *, lock: bool = False) -> tuple[Run, Stack]:
+    actor.require("viewer", actor.project_id)
+    run = tx.find(Run, runs.c.id == run_id)
+    if run is None:
+        raise NotFoundError(f"there is no run {run_id}")
+    if lock:
+        lock_project(tx, run.project_id)
+        run = tx.get(Run, run_id)
+    stack = tx.get(Stack, run.stack_id)
+    actor.require(role, run.project_id, stack.name)
+    return run, stack
+
+
+def _require_waiting(run: Run, stack: Stack, verb: str) -> None:
+    if run.status != "waiting":
+        cause = f" ({run.reason})" if run.reason else ""
+        raise RefusedError(
+            f"{stack.name}: run {run.id} is {run.status}{cause}; only a waiting run can be {verb}"
+        )
+
+
+def _detail(tx: Tx, run: Run) -> api.RunDetail:
+    plan = None if run.counts is None else saved_plan(tx, run)
+    timeline = (
+        tx.execute(events.select().where(events.c.run_id == run.id).order_by(events.c.id)).mappings().all()
+    )
+    return api.RunDetail.model_validate(
+        {
+            **tx.execute(_VIEW.where(runs.c.id == run.id)).mappings().one(),
+            "timeline": timeline,
+            "reason": (run.status == "queued" and queue.obstacle(tx, run)) or run.reason,
+            "changes": plan.changes if plan else (),
+            "engine": plan.engine if plan else None,
+            "error": blobs.get_text(tx, run.blob("error")),
+        }
+    )

@@ -1,0 +1,42 @@
+"""The one table of what may follow what, and the one function that changes a run's status."""
+
+import time
+from typing import Any
+
+from tillage.api.runs import UNFINISHED, Status
+from tillage.server.db import blobs
+from tillage.server.db.database import Tx
+from tillage.server.db.tables import events, leases
+from tillage.server.runs.records import LIVE, Run, run_topic
+
+TRANSITIONS: dict[Status, tuple[Status, ...]] = {
+    "queued": ("planning", "failed", "stale", "canceled"),
+    "planning": ("queued", "waiting", "applying", "unchanged", "planned", "failed", "stale", "canceled"),
+    "waiting": ("applying", "discarded", "stale", "canceled"),
+    "applying": ("applied", "failed", "stale", "canceled", "interrupted"),
+}
+JOBS_TOPIC = "jobs"
+SERVER = "tillage"
+
+
+def transition(tx: Tx, run: Run, status: Status, who: str, reason: str | None = None, **values: Any) -> Run:
+    """Move the run on, which ends the job it had. The caller holds the project's lock."""
+    if status not in TRANSITIONS.get(run.status, ()):
+        raise ValueError(f"run {run.id} cannot go from {run.status} to {status}")
+    now = time.time()
+    tx.execute(leases.update().where(leases.c.run_id == run.id, LIVE), {"ended_at": now})
+    if status == "queued" or status not in UNFINISHED:
+        blobs.delete(tx, run.blob("bundle"))
+    run = tx.change(run, status=status, reason=reason, updated_at=now, **values)
+    record(tx, run, status, who, reason)
+    if status not in ("planning", "waiting"):
+        tx.news.add(JOBS_TOPIC)
+    return run
+
+
+def record(tx: Tx, run: Run, kind: str, who: str, detail: str | None = None) -> None:
+    """Add to the run's timeline, in the transaction that causes the event."""
+    tx.execute(
+        events.insert(), {"run_id": run.id, "at": time.time(), "kind": kind, "who": who, "detail": detail}
+    )
+    tx.news.add(run_topic(run.id))

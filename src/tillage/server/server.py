@@ -1,0 +1,139 @@
+"""One server: its data folder, database, services, background threads and HTTP listener."""
+
+import contextlib
+import fcntl
+import socket
+import stat
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import uvicorn
+from pydantic import SecretStr
+
+from tillage.errors import TillageError, UsageError
+from tillage.server import monitoring, upkeep
+from tillage.server.access import routes as token_routes
+from tillage.server.access.service import Tokens
+from tillage.server.app import create_app
+from tillage.server.db.database import connect
+from tillage.server.db.startup import open_database
+from tillage.server.projects import routes as project_routes
+from tillage.server.projects.mirrors import Mirrors
+from tillage.server.projects.poller import Poller
+from tillage.server.projects.service import Projects
+from tillage.server.runs import job_routes
+from tillage.server.runs import routes as run_routes
+from tillage.server.runs.jobs import Jobs
+from tillage.server.runs.service import Runs
+from tillage.server.runs.transitions import JOBS_TOPIC
+from tillage.server.settings import Settings
+from tillage.server.stacks import routes as stack_routes
+from tillage.server.stacks.service import Stacks
+from tillage.server.states import backend_routes
+from tillage.server.states import routes as state_routes
+from tillage.server.states.backend import StateBackend
+from tillage.server.states.service import States
+
+_LAST_REQUESTS_SECONDS = 20
+
+
+class Server:
+    """Constructing one opens its data. Then `start`, `drain` and `close` it, in that order."""
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self._settings = settings
+        with contextlib.ExitStack() as opened:
+            opened.enter_context(_own(folder))
+            engine = connect(_reveal(settings.database_url), folder)
+            opened.callback(engine.dispose)
+            self.db = db = open_database(engine, _reveal(settings.key), folder / "key")
+            self._opened = opened.pop_all()
+        self._mirrors = Mirrors(folder / "mirrors", settings.git_timeout_seconds)
+        self._poller = Poller(db, self._mirrors)
+        self.tokens = Tokens(db)
+        self.jobs = Jobs(db, self._mirrors, settings.lease_seconds)
+        runs = Runs(db)
+        self.app = create_app(
+            self.tokens,
+            [
+                backend_routes.routes(db, StateBackend(db)),
+                job_routes.routes(db, self.jobs),
+                run_routes.routes(db.news, runs),
+                project_routes.routes(Projects(db, self._poller)),
+                stack_routes.routes(Stacks(db)),
+                state_routes.routes(db, States(db)),
+                token_routes.routes(self.tokens),
+                monitoring.routes(runs),
+            ],
+        )
+        self._http = uvicorn.Server(
+            uvicorn.Config(
+                self.app,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                timeout_keep_alive=120,
+                timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS,
+            )
+        )
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def start(self, listener: socket.socket, show_admin_token: Callable[[str], None]) -> None:
+        self.tokens.ensure_admin(_reveal(self._settings.admin_token), show_admin_token)
+        self.jobs.extend_leases()
+        work: dict[str, Callable[[], None]] = {
+            "http": lambda: self._http.run([listener]),
+            "poller": self._poller.run,
+            "leases": lambda: upkeep.watch_leases(self.jobs, self._settings.lease_seconds, self._stop),
+            "sweeper": lambda: upkeep.sweep_blobs(self.db, self._stop),
+        }
+        self._threads = [threading.Thread(target=task, name=name, daemon=True) for name, task in work.items()]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def healthy(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def drain(self) -> None:
+        """Start nothing new, but go on serving the jobs that are running."""
+        self._poller.stop()
+        self.jobs.draining = True
+        self.db.news.announce({JOBS_TOPIC})
+
+    def close(self) -> None:
+        self.drain()
+        self._stop.set()
+        self._mirrors.close()
+        self.db.news.close()
+        self._http.should_exit = True
+        for thread in self._threads:
+            thread.join()
+        self._opened.close()
+
+
+@contextlib.contextmanager
+def _own(folder: Path) -> Iterator[None]:
+    """Make the data folder private, and keep other servers out of it while we live."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & stat.S_ISVTX:
+            raise UsageError(f"{folder} is shared with other users; give the server a folder of its own")
+        folder.chmod(0o700)
+        lock = (folder / "lock").open("w")
+    except OSError as error:
+        raise TillageError(f"cannot use {folder} as the data folder: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TillageError(f"another server is using {folder}; stop it, or pass another --data") from None
+        yield
+
+
+def _reveal(secret: SecretStr | None) -> str | None:
+    return None if secret is None else secret.get_secret_value()

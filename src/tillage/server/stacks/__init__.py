@@ -1,0 +1,1 @@
+"""Stacks: identities that outlive their paths."""

@@ -1,0 +1,105 @@
+"""A stack's row: its code, the head of its state, its pins and what holds its next plan back."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import sqlalchemy as sa
+
+from tillage.api.jobs import EngineVersion
+from tillage.api.stacks import Code, Lock
+from tillage.api.tokens import Role
+from tillage.server.access.actor import Actor
+from tillage.server.db.database import Tx
+from tillage.server.db.tables import dependencies, former_names, stacks
+from tillage.server.errors import NotFoundError
+from tillage.server.projects.records import blob_prefix, lock_project
+
+_HOLDS_KEPT = 5
+
+
+@dataclass(frozen=True)
+class Stack:
+    table: ClassVar[sa.Table] = stacks
+
+    id: int
+    project_id: int
+    name: str
+    code: Code | None
+    """None for a stack that is run elsewhere. An orphan keeps its last code."""
+    orphaned: bool
+    state_version: int
+    state_empty: bool
+    lock: Lock | None
+    lock_lease_id: int | None
+    pinned_engine: EngineVersion | None
+    accepted: bool
+    """A run was applied or found nothing to change. Before that, the pins are the first plan's."""
+    backend_type: str | None
+    backend_location: str | None
+    """With `backend_type`: where the state is known to be."""
+    planned_location: str | None
+    """Where the latest plan looked for it."""
+    provisioned: bool
+    """There may be resources that the state held by Tillage does not show."""
+    hold: str | None
+    """Why plans wait for a person, one reason a line, until one that a person approved is applied."""
+    empty_hold: str | None
+    """The same, for as long as the state is empty."""
+
+    @property
+    def active(self) -> bool:
+        return self.code is not None and not self.orphaned
+
+    @property
+    def providers_blob(self) -> str:
+        return self.blob("providers")
+
+    def blob(self, name: str) -> str:
+        return f"{blob_prefix(self.project_id)}stack/{self.id}/{name}"
+
+
+HAS_RESOURCES = ~stacks.c.state_empty | stacks.c.provisioned
+
+
+def named_stack(tx: Tx, project_id: int, name: str) -> Stack | None:
+    if "\0" in name:
+        return None
+    return tx.find(Stack, stacks.c.project_id == project_id, stacks.c.name == name)
+
+
+def moved_from(tx: Tx, project_id: int, name: str) -> Stack | None:
+    """The stack that was moved away from this name."""
+    former = (former_names.c.project_id == project_id, former_names.c.name == name)
+    return tx.find(Stack, stacks.c.id.in_(sa.select(former_names.c.stack_id).where(*former)))
+
+
+def permitted_stack(tx: Tx, actor: Actor, stack_id: int, role: Role, *, lock: bool = False) -> Stack:
+    actor.require("viewer", actor.project_id)
+    stack = tx.find(Stack, stacks.c.id == stack_id)
+    if stack is not None and lock:
+        lock_project(tx, stack.project_id)
+        stack = tx.find(Stack, stacks.c.id == stack_id)
+    if stack is None:
+        raise NotFoundError(f"there is no stack {stack_id}")
+    actor.require(role, stack.project_id, stack.name)
+    return stack
+
+
+def visible_to(tx: Tx, actor: Actor, project_id: int) -> sa.ColumnElement[bool]:
+    in_project = stacks.c.project_id == project_id
+    if actor.stacks is None:
+        return in_project
+    named = tx.execute(sa.select(stacks.c.id, stacks.c.name).where(in_project))
+    return stacks.c.id.in_([row.id for row in named if actor.may("viewer", project_id, row.name)])
+
+
+def set_code(tx: Tx, stack: Stack, code: Code) -> Stack:
+    tx.execute(dependencies.delete().where(dependencies.c.stack_id == stack.id))
+    if code.depends_on:
+        tx.execute(dependencies.insert(), [{"stack_id": stack.id, "name": name} for name in code.depends_on])
+    return tx.change(stack, code=code, orphaned=False)
+
+
+def add_hold(tx: Tx, stack: Stack, reason: str) -> Stack:
+    reasons = [*(stack.hold or "").splitlines(), reason]
+    return tx.change(stack, hold="\n".join(reasons[-_HOLDS_KEPT:]))

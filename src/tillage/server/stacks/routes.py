@@ -1,0 +1,32 @@
+"""The JSON API for stacks. Names may hold any character, so a stack is addressed by its id."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from tillage.api.model import Id, Page
+from tillage.api.stacks import Move, Stack, StackFilter
+from tillage.server.access.gate import Caller
+from tillage.server.stacks.service import Stacks
+
+
+def routes(stacks: Stacks) -> APIRouter:
+    router = APIRouter(prefix="/api/v1", tags=["stacks"])
+
+    @router.get("/projects/{project}/stacks")
+    def list_stacks(actor: Caller, project: str, wanted: Annotated[StackFilter, Query()]) -> Page[Stack]:
+        return stacks.list(actor, project, wanted)
+
+    @router.get("/stacks/{stack_id}")
+    def get_stack(actor: Caller, stack_id: Id) -> Stack:
+        return stacks.get(actor, stack_id)
+
+    @router.post("/stacks/{stack_id}/move")
+    def move_stack(actor: Caller, stack_id: Id, move: Move) -> Stack:
+        return stacks.move(actor, stack_id, move.to)
+
+    @router.post("/stacks/{stack_id}/unlock")
+    def unlock_stack(actor: Caller, stack_id: Id) -> Stack:
+        return stacks.unlock(actor, stack_id)
+
+    return router

@@ -1,0 +1,101 @@
+"""What people do with stacks: look at them, move them and unlock them."""
+
+import sqlalchemy as sa
+
+from tillage.api import stacks as api
+from tillage.api.model import Page
+from tillage.errors import RefusedError, UsageError
+from tillage.server.access.actor import Actor
+from tillage.server.db import blobs
+from tillage.server.db.database import Database, Tx
+from tillage.server.db.paging import page
+from tillage.server.db.tables import former_names, leases, rescued_states, runs, stacks
+from tillage.server.projects.records import Project, named_project
+from tillage.server.runs import queue
+from tillage.server.stacks.records import Stack, named_stack, permitted_stack, set_code, visible_to
+from tillage.server.states import locks
+
+
+class Stacks:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def list(self, actor: Actor, project_name: str, wanted: api.StackFilter) -> Page[api.Stack]:
+        with self._db.read() as tx:
+            project = named_project(tx, actor, project_name)
+            query = stacks.select().where(visible_to(tx, actor, project.id))
+            if wanted.name is not None:
+                query = query.where(stacks.c.name == wanted.name)
+            return page(tx, query, stacks.c.id, wanted, lambda row: _view(project, Stack(**row)))
+
+    def get(self, actor: Actor, stack_id: int) -> api.Stack:
+        with self._db.read() as tx:
+            stack = permitted_stack(tx, actor, stack_id, "viewer")
+            return _view(tx.get(Project, stack.project_id), stack)
+
+    def unlock(self, actor: Actor, stack_id: int) -> api.Stack:
+        """Take the lock away from its holder, whose later writes are kept aside."""
+        with self._db.write() as tx:
+            stack = permitted_stack(tx, actor, stack_id, "applier", lock=True)
+            return _view(tx.get(Project, stack.project_id), locks.take_away(tx, stack, actor.name))
+
+    def move(self, actor: Actor, stack_id: int, name: str) -> api.Stack:
+        """Give a stack a new name. Its state, pins and runs go with it, as they hang on its id."""
+        with self._db.write() as tx:
+            stack = permitted_stack(tx, actor, stack_id, "admin", lock=True)
+            actor.require("admin", stack.project_id, name)
+            if name == stack.name:
+                raise UsageError(f"{name}: the stack has that name already")
+            project = tx.get(Project, stack.project_id)
+            reason = f"{actor.name} moved {stack.name} to {name}"
+            _set_aside(tx, stack, reason)
+            code = None
+            if newcomer := named_stack(tx, project.id, name):
+                _set_aside(tx, newcomer, reason)
+                _absorb(tx, stack, newcomer)
+                code = newcomer.code if newcomer.active else None
+            former = (former_names.c.project_id == project.id, former_names.c.name.in_((stack.name, name)))
+            tx.execute(former_names.delete().where(*former))
+            tx.execute(
+                former_names.insert().values(project_id=project.id, name=stack.name, stack_id=stack.id)
+            )
+            # Without a folder of that name it is an orphan, until the commit with the folder arrives.
+            stack = tx.change(stack, name=name, orphaned=stack.code is not None)
+            if code is not None:
+                stack = set_code(tx, stack, code)
+                if project.commit is not None:
+                    queue.enqueue(tx, project, stack, who=actor.name)
+            return _view(project, stack)
+
+
+def _set_aside(tx: Tx, stack: Stack, reason: str) -> None:
+    queue.supersede(tx, stack, reason)
+    if tx.exists(runs.c.stack_id == stack.id, runs.c.status == "applying"):
+        raise RefusedError(f"{stack.name}: an apply is in progress; move the stack when it has ended")
+    locks.require_free(stack)
+
+
+def _absorb(tx: Tx, stack: Stack, newcomer: Stack) -> None:
+    """Replace the empty stack that a poll made for the renamed folder, keeping its runs."""
+    rescued = tx.exists(rescued_states.c.stack_id == newcomer.id)
+    if newcomer.state_version or newcomer.provisioned or newcomer.hold or rescued:
+        raise RefusedError(f"{newcomer.name} has a state of its own, which the move would lose")
+    for table in (runs, leases, former_names):
+        tx.execute(table.update().where(table.c.stack_id == newcomer.id).values(stack_id=stack.id))
+    blobs.delete(tx, newcomer.providers_blob)
+    tx.execute(sa.delete(stacks).where(stacks.c.id == newcomer.id))
+
+
+def _view(project: Project, stack: Stack) -> api.Stack:
+    return api.Stack(
+        id=stack.id,
+        project=project.name,
+        name=stack.name,
+        status="active" if stack.active else "orphaned" if stack.orphaned else "state-only",
+        code=stack.code,
+        engine=stack.pinned_engine,
+        backend=stack.backend_type,
+        state_version=stack.state_version,
+        lock=stack.lock,
+        hold=stack.hold or (stack.empty_hold if stack.state_empty else None),
+    )

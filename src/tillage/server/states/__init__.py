@@ -1,0 +1,1 @@
+"""The `http` state backend: versions, locks and rescued state."""

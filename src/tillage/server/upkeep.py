@@ -1,0 +1,38 @@
+"""The server's periodic work: ending the leases of silent runners, and sweeping dead blobs."""
+
+import threading
+import time
+
+import structlog
+
+from tillage.server.db import blobs
+from tillage.server.db.database import Database
+from tillage.server.runs.jobs import Jobs
+
+_SWEEP_SECONDS = 10
+_log = structlog.get_logger()
+
+
+def watch_leases(jobs: Jobs, lease_seconds: float, stop: threading.Event) -> None:
+    """A runner is not blamed for silence while we were down, paused or cut off from the database."""
+    last_look = time.time()
+    while not stop.wait(min(1, lease_seconds / 8)):
+        now = time.time()
+        try:
+            if now - last_look > lease_seconds / 2:
+                jobs.extend_leases()
+            jobs.expire_leases(now)
+            last_look = now
+        except Exception:
+            _log.exception("cannot check leases")
+
+
+def sweep_blobs(db: Database, stop: threading.Event) -> None:
+    pause: float = _SWEEP_SECONDS
+    while not stop.wait(pause):
+        pause = _SWEEP_SECONDS
+        try:
+            if blobs.sweep(db):
+                pause = 0.01  # lets other writers in between
+        except Exception:
+            _log.exception("cannot sweep blobs")
