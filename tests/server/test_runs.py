@@ -8,7 +8,7 @@ import httpx
 import pytest
 import sqlalchemy as sa
 
-from tests.server.harness import module, state, together
+from tests.server.harness import HandRunner, module, state, together
 from tests.support import until
 from tillage.client import Client
 from tillage.engine.changes import Counts
@@ -372,12 +372,32 @@ def test_a_long_poll_is_woken_by_a_commit(project, site, runner, monkeypatch):
         assert waiting.result(10).stack == "app"
 
 
+def test_a_runner_whose_token_is_revoked_while_it_waits_gets_no_job(project, site, client):
+    doomed = HandRunner(site.http, client)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(doomed.claim, 30)
+        until(lambda: "jobs" in dict(site.server.db.news._listeners))
+        client.revoke_token(max(token.id for token in client.tokens()))
+        project.push(APP)
+        assert waiting.exception().response.status_code == 403
+    assert project.latest().status == "queued"
+
+
 def test_a_runner_that_has_disconnected_gets_no_job(project, client, runner):
     run = project.planned(APP, "create")
     with pytest.raises(httpx.ReadTimeout):
         runner.claim(30, timeout=httpx.Timeout(10, read=0.2))
     client.approve(run.id)
     assert runner.claim(10).run_id == run.id
+
+
+def test_a_run_with_a_damaged_plan_fails_alone(project, site, client, runner):
+    damaged = client.approve(project.planned(APP, "create").id)
+    project.push({"db/main.tf": module()})
+    with site.server.db.write() as tx:
+        blobs.delete(tx, f"project/{project.id}/run/{damaged.id}/plan")
+    assert runner.claim().stack == "db"
+    assert "cannot be read" in client.run(damaged.id).error
 
 
 def test_a_job_that_could_not_be_sent_goes_back(project, site, client, runner):

@@ -14,6 +14,7 @@ from tillage.errors import RefusedError, TillageError, UsageError
 DEFAULT_URL = "http://127.0.0.1:8470"
 _ERRORS = {400: UsageError, 404: UsageError, 409: RefusedError}
 _PAGE = 500
+_NO_PROXY = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -34,6 +35,7 @@ class Connection:
                 headers={"Authorization": f"Bearer {token}"},
                 timeout=httpx.Timeout(90, connect=10),
                 verify=verify,
+                mounts=_NO_PROXY,
             )
         except httpx.InvalidURL as error:
             raise UsageError(f"TILLAGE_URL is not a URL: {error}") from None

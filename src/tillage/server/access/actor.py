@@ -17,6 +17,7 @@ class Actor:
     role: Role | None
     project_id: int | None = None
     stacks: str | None = None
+    token_id: int | None = None
     lease_id: int | None = None
     """Set for a job's state token, which has no role."""
 

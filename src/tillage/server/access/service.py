@@ -12,7 +12,7 @@ from tillage.server.access.actor import Actor, digest, new_secret
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
 from tillage.server.db.tables import leases, projects, tokens
-from tillage.server.errors import NotFoundError, UnauthenticatedError
+from tillage.server.errors import ForbiddenError, NotFoundError, UnauthenticatedError
 from tillage.server.projects.records import named_project
 
 _VALID = tokens.c.revoked_at.is_(None)
@@ -31,7 +31,7 @@ class Tokens:
             return Actor("built-in runner", "runner")
         with self._db.read() as tx:
             if token := tx.execute(tokens.select().where(tokens.c.digest == hashed, _VALID)).first():
-                return Actor(token.name, token.role, token.project_id, token.stacks)
+                return Actor(token.name, token.role, token.project_id, token.stacks, token.id)
             # The engine of a silent apply may still be at work; the state service limits what it can do.
             unheard = sa.and_(leases.c.phase == "apply", ~leases.c.reported)
             usable = (leases.c.state_digest == hashed, leases.c.ended_at.is_(None) | unheard)
@@ -81,6 +81,12 @@ class Tokens:
                 raise NotFoundError(f"there is no token {token_id}")
             actor.require("admin", token.project_id)
             tx.execute(tokens.update().where(tokens.c.id == token_id, _VALID).values(revoked_at=time.time()))
+
+
+def require_unrevoked(tx: Tx, actor: Actor) -> None:
+    """For a request that was held open, and may have outlived its token."""
+    if actor.token_id is not None and not tx.exists(tokens.c.id == actor.token_id, _VALID):
+        raise ForbiddenError(f"the token {actor.name} has been revoked")
 
 
 def _insert(tx: Tx, secret: str, **values: object) -> int:

@@ -12,6 +12,7 @@ from tillage.api.jobs import Ended, EngineVersion, Job, Planned, Pulse
 from tillage.errors import UsageError
 from tillage.secrets.encryption import DecryptionError
 from tillage.server.access.actor import Actor, digest, new_secret
+from tillage.server.access.service import require_unrevoked
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.tables import leases, runs
@@ -51,6 +52,7 @@ class Jobs:
                 break
             run_id, project_id = ready
             with contextlib.suppress(NotFoundError), self._db.write() as tx:  # its project was just deleted
+                require_unrevoked(tx, actor)
                 lock_project(tx, project_id)
                 run = tx.find(Run, runs.c.id == run_id, queue.READY)
                 if run is not None and (job := self._dispatch(tx, run, runner)):
@@ -161,7 +163,8 @@ class Jobs:
             engine, providers = (plan.engine, plan.providers) if plan else _pins(tx, run, stack)
         except (DecryptionError, LookupError, ValidationError, sa.exc.NoResultFound):
             # Left at the head of the queue, this run would keep every other from starting.
-            outcomes.fail(tx, run, "the run's stored plan or pins cannot be read; start one with --upgrade")
+            error = "its stored plan or pins cannot be read; start a new run, with --upgrade if this repeats"
+            outcomes.fail(tx, tx.change(run, counts=None), error)
             return None
         if plan is None:
             run = transition(tx, run, "planning", runner, attempts=run.attempts + 1)

@@ -1,0 +1,178 @@
+import socket
+
+import pytest
+from fastapi.routing import iter_route_contexts
+
+from tests.server.harness import ADMIN, Project, module, state
+from tillage.client import Client
+from tillage.errors import TillageError, UsageError
+
+ROLES = ["viewer", "planner", "applier", "admin"]
+LOCK = {"ID": "L"}
+STATE = "/api/v4/projects/{project}/terraform/state/{name}"
+# route: (the least role, a valid body)
+NEEDS = {
+    "GET /api/v1/projects/{project}": ("viewer", None),
+    "PATCH /api/v1/projects/{project}": ("admin", {}),
+    "DELETE /api/v1/projects/{project}": ("admin", None),
+    "POST /api/v1/projects/{project}/poll": ("planner", None),
+    "GET /api/v1/projects/{project}/stacks": ("viewer", None),
+    "GET /api/v1/projects/{project}/runs": ("viewer", None),
+    "POST /api/v1/projects/{project}/runs": ("planner", {"stack": "app"}),
+    "GET /api/v1/runs/{run_id}": ("viewer", None),
+    "GET /api/v1/runs/{run_id}/log": ("viewer", None),
+    "POST /api/v1/runs/{run_id}/approve": ("applier", {}),
+    "POST /api/v1/runs/{run_id}/discard": ("planner", None),
+    "POST /api/v1/runs/{run_id}/cancel": ("planner", None),
+    "GET /api/v1/stacks/{stack_id}": ("viewer", None),
+    "POST /api/v1/stacks/{stack_id}/move": ("admin", {"to": "app"}),
+    "POST /api/v1/stacks/{stack_id}/unlock": ("applier", None),
+    "GET /api/v1/stacks/{stack_id}/versions": ("viewer", None),
+    "GET /api/v1/stacks/{stack_id}/versions/{version}": ("planner", None),
+    "GET /api/v1/stacks/{stack_id}/rescued": ("viewer", None),
+    "GET /api/v1/stacks/{stack_id}/rescued/{rescued_id}": ("planner", None),
+    "POST /api/v1/stacks/{stack_id}/rescued/{rescued_id}/recover": ("applier", {}),
+    "DELETE /api/v1/tokens/{token_id}": ("admin", None),
+    "POST /api/v1/tokens": ("admin", lambda project: {"name": "x", "role": "viewer", "project": project}),
+    "POST /api/v1/projects": ("server", {"name": "x"}),
+    "GET /metrics": ("server", None),
+    "POST /api/v1/jobs/claim": ("runner", {"runner": "x", "wait": 0}),
+    **{
+        f"{method} /api/v1/jobs/{{run_id}}/{route}": ("runner", None)
+        for method, routes in {
+            "GET": "source bundle",
+            "PUT": "bundle",
+            "POST": "log pulse report rescue",
+        }.items()
+        for route in routes.split()
+    },
+    **{
+        f"{method} {base}{suffix}": need
+        for base in (STATE, "/api/v1/stacks/{stack_id}/state")
+        for method, suffix, need in [
+            ("GET", "", ("planner", None)),
+            ("POST", "", ("applier", None)),
+            *((method, "/lock", ("applier", LOCK)) for method in ("POST", "LOCK", "DELETE", "UNLOCK")),
+        ]
+    },
+}
+# These show each caller its own project only.
+LISTS = {
+    "GET /api/v1/projects": "viewer",
+    "GET /api/v1/tokens": "admin",
+    "GET /api/v1/openapi.json": "viewer",
+}
+
+
+def test_every_route_refuses_the_anonymous_lower_roles_and_other_projects(project, site, tmp_path):
+    other = Project(site, tmp_path)
+    other.push({"app/main.tf": module()})
+    job = site.runner.claim()
+    project.state().write(state())
+    run = project.planned({"app/main.tf": module()}, "create")
+    tokens = {role: project.token(role) for role in ROLES}
+    tokens |= {"runner": site.runner.token, "job": job.state_token, "stranger": other.token("admin")}
+    spare = site.client.create_token("spare", "viewer", project=project.name)
+    ids = {
+        "run_id": run.id,
+        "stack_id": project.stack().id,
+        "token_id": spare.id,
+        "version": 1,
+        "rescued_id": 1,
+    }
+
+    routes = {
+        f"{method} {each.path_format}"
+        for each in iter_route_contexts(site.server.app.routes)
+        for method in each.methods
+    }
+    for route in sorted(routes - {"GET /healthz"}):
+        method, path = route.split()
+        path = path.format(project=project.name, name="app", rest="x", **ids)
+        assert (route, site.http.request(method, path).status_code) == (route, 401)
+        if route.endswith("{rest}"):
+            continue
+        least, body = (LISTS[route], None) if route in LISTS else NEEDS[route]
+        allowed = ROLES[ROLES.index(least) :] if least in ROLES else [least]
+        for name, token in tokens.items():
+            if name == "stranger" and route in LISTS:
+                continue
+            if name == least or name not in allowed:
+                sent = body(project.name) if callable(body) else body
+                status = site.http.request(method, path, json=sent, auth=("", token)).status_code
+                assert (route, name, status == 403) == (route, name, name != least)
+    assert site.http.get("/healthz").status_code == 200
+    other.clear()
+
+
+def test_a_glob_limits_a_token_to_some_stacks(project, site, runner):
+    project.push({"prod/iam/main.tf": module(), "prod/net/main.tf": module()})
+    iam, net = runner.claim().plan("create"), runner.claim().plan("create")
+    with Client(site.url, project.token("admin", "*/iam")) as team:
+        assert [each.name for each in team.projects()] == [project.name]
+        assert [each.name for each in team.stacks(project.name)] == ["prod/iam"]
+        assert [each.id for each in team.runs(project.name)] == [iam.run_id]
+        for forbidden in (
+            lambda: team.run(net.run_id),
+            lambda: team.approve(net.run_id),
+            lambda: team.move_stack(project.name, "prod/iam", "prod/db"),
+            lambda: team.update_project(project.name, approve="auto"),
+            lambda: team.create_token("wider", "applier", project=project.name),
+        ):
+            with pytest.raises(TillageError, match="lacks the"):
+                forbidden()
+        assert team.approve(iam.run_id).status == "applying"
+
+
+def test_a_projects_admin_stays_within_the_project(project, site):
+    with Client(site.url, project.token("admin")) as admin:
+        assert {each.project for each in admin.tokens()} == {project.name}
+        for forbidden in (
+            lambda: admin.update_project(project.name, repo=str(project.repo.parent)),
+            lambda: admin.create_token("runner", "runner", project=None),
+            lambda: admin.revoke_token(next(site.client.tokens()).id),
+        ):
+            with pytest.raises(TillageError, match="all projects"):
+                forbidden()
+        with pytest.raises(UsageError, match="whole server"):
+            admin.create_token("runner", "runner", project=project.name)
+
+
+def test_a_revoked_token_stops_working_at_once(project, site):
+    issued = site.client.create_token("ci", "viewer", project=project.name)
+    with Client(site.url, issued.secret) as viewer:
+        viewer.project(project.name)
+        site.client.revoke_token(issued.id)
+        with pytest.raises(TillageError, match="revoked"):
+            viewer.project(project.name)
+
+
+def test_an_unknown_or_oversized_request_is_refused_by_name(project, site):
+    def send(method, path, **parts):
+        response = site.http.request(
+            method, f"/api/v1/projects/{project.name}{path}", auth=("", ADMIN), **parts
+        )
+        return response.status_code, response.text
+
+    assert send("PATCH", "", json={"aprove": "auto"}) == (
+        400,
+        '{"detail":"aprove: Extra inputs are not permitted"}',
+    )
+    assert "colour" in send("GET", "/runs?colour=red")[1]
+    assert "hunter" not in send("PATCH", "", json={"forge_token": "hunter 2"})[1]
+    assert send("PATCH", "", json={"repo": "x" * 100_000})[0] == 413
+    assert send("GET", "/runs?stack=%00")[0] in (200, 400)
+
+    head = f"POST {project.state().path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {ADMIN}\r\n"
+    with socket.create_connection(("127.0.0.1", site.http.base_url.port)) as connection:
+        connection.sendall(f"{head}Content-Length: {257 << 20}\r\n\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_openapi_and_metrics_describe_the_server(project, site):
+    project.push({"app/main.tf": module()})
+    assert (
+        "/api/v1/runs/{run_id}/approve"
+        in site.http.get("/api/v1/openapi.json", auth=("", ADMIN)).json()["paths"]
+    )
+    assert 'tillage_runs{status="queued"} 1.0' in site.http.get("/metrics", auth=("", ADMIN)).text

@@ -1,0 +1,141 @@
+"""The server as a process: starting, stopping and being killed. And two servers on one PostgreSQL."""
+
+import itertools
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import httpx
+import psutil
+import pytest
+
+from tests.server.harness import Backend, HandRunner, Project, Site, connect, module, state, together
+from tests.server.process import ServerProcess
+from tests.support import commit, tillage, until
+from tillage.client import Client
+from tillage.errors import TillageError
+from tillage.secrets.encryption import Key
+
+APP = {"app/main.tf": module()}
+
+
+def site_of(server):
+    http = connect(server.url)
+    return SimpleNamespace(client=server.client, http=http, runner=HandRunner(http, server.client))
+
+
+def test_the_first_start_shows_a_token_once_and_keeps_its_folder_private(tmp_path):
+    data = tmp_path / "data"
+    data.mkdir(mode=0o755)
+    with ServerProcess(data, "--no-runner", env={"TILLAGE_ADMIN_TOKEN": ""}) as server:
+        (token,) = [word for word in server.output().split() if word.startswith("tlg_")]
+        assert data.stat().st_mode & 0o777 == 0o700
+        second = tillage("serve", "--data", data, "--no-runner", "--listen", "127.0.0.1:0", status=1)
+        assert "another server is using" in second.stderr
+        assert server.stop() == 0
+
+        server.start()
+        assert server.output().count("tlg_") == 1
+        assert list(Client(server.url, token).projects()) == []
+
+        server.server_env["TILLAGE_ADMIN_TOKEN"] = server.token
+        server.restart()
+        assert [each.name for each in server.client.tokens()] == ["admin"]
+        with pytest.raises(TillageError, match="revoked"):
+            list(Client(server.url, token).projects())
+
+
+@pytest.mark.parametrize(
+    ("args", "env", "named"),
+    [
+        (["--listen", "0.0.0.0:0"], {}, "--behind-proxy"),
+        (["--listen", "8470"], {}, "HOST:PORT"),
+        (["--slots", "2"], {}, "--slots"),
+        ([], {"TILLAGE_LEASE_SECONDS": "soon"}, "TILLAGE_LEASE_SECONDS"),
+        ([], {"TILLAGE_DATABASE_URL": "mysql://user:hunter2@127.0.0.1/x"}, "TILLAGE_DATABASE_URL"),
+    ],
+)
+def test_a_wrong_setting_stops_the_start_and_is_named(tmp_path, args, env, named):
+    error = tillage("serve", "--data", tmp_path, "--no-runner", *args, env=env, status=2).stderr
+    assert (named in error, "hunter2" in error) == (True, False)
+
+
+def test_an_idle_server_is_small_and_stops_at_once(tmp_path):
+    with ServerProcess(tmp_path / "data", "--unconfined") as server, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(site_of(server).runner.claim, 60)
+        until(lambda: len(psutil.Process(server.process.pid).net_connections()) >= 3 and waiting.running())
+        server.client.create_project("idle")
+        assert psutil.Process(server.process.pid).memory_info().rss < 150e6
+        assert server.stop(15) == 0
+        assert waiting.result() is None
+        assert "Traceback" not in server.output()
+
+
+def test_kill_9_during_writes_loses_no_acknowledged_state(tmp_path, database_url):
+    env = {"TILLAGE_DATABASE_URL": database_url or ""}
+    serials, acknowledged, padding = itertools.count(1), [], os.urandom(700_000).hex()
+
+    def body(serial):
+        return state(serial, note=padding if serial % 3 == 0 else "")
+
+    def keep_writing():
+        for serial in serials:
+            backend.write(body(serial), "L").raise_for_status()
+            acknowledged.append(serial)
+
+    with ServerProcess(tmp_path / "data", "--no-runner", env=env) as server, ThreadPoolExecutor() as pool:
+        server.client.create_project("p")
+        backend = Backend(connect(server.url), "/api/v4/projects/p/terraform/state/app", server.token)
+        backend.lock()
+        for goal in (5, 15, 30):
+            writers = [pool.submit(keep_writing) for _ in range(3)]
+            total = len(acknowledged) + goal
+            until(lambda total=total: len(acknowledged) >= total)
+            server.kill()
+            assert all(isinstance(writer.exception(), httpx.TransportError) for writer in writers)
+            server.start()
+        stored = list(server.client.state_versions("p", "app"))
+        assert set(acknowledged) <= {each.serial for each in stored}
+        for each in stored:
+            assert server.client.pull_state("p", "app", each.version) == body(each.serial)
+        assert server.client.stack("p", "app").lock.id == "L"
+
+
+def test_a_lease_outlives_the_servers_absence_but_not_the_runners(tmp_path):
+    with ServerProcess(tmp_path / "data", "--no-runner", env={"TILLAGE_LEASE_SECONDS": 2}) as server:
+        site = site_of(server)
+        job = Project(site, tmp_path, approve="auto").applying(APP)
+        for leave, come_back in [
+            (server.kill, server.start),
+            (lambda: server.signal(signal.SIGSTOP), lambda: server.signal(signal.SIGCONT)),
+        ]:
+            leave()
+            expiry = time.monotonic() + job.lease_seconds
+            until(lambda expiry=expiry: time.monotonic() > expiry)
+            come_back()
+            job.runner = HandRunner(site.http, server.client)
+            assert server.client.run(job.run_id).status == "applying"
+            assert job.send("POST", "pulse").status_code == 200
+        assert server.client.wait(job.run_id, 20).status == "interrupted"
+        assert site.runner.claim() is None
+
+
+def test_two_servers_on_one_database_act_as_one(tmp_path, postgres):
+    url, key = postgres(), Key.generate().export()
+    with Site(tmp_path / "a", url, key=key) as a, Site(tmp_path / "b", url, key=key) as b:
+        sites, project = [a, b], Project(a, tmp_path)
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(b.runner.claim, 30)
+            commit(project.repo, APP)
+            together(4, lambda number: sites[number % 2].client.poll(project.name))
+            job = waiting.result()
+        assert job.send("GET", "source").status_code == 200
+        assert [run.id for run in a.client.runs(project.name)] == [job.plan("create").run_id]
+        approvals = together(8, lambda number: sites[number % 2].client.approve(job.run_id))
+        assert sum(not isinstance(each, Exception) for each in approvals) == 1
+        assert (
+            sum(each is not None for each in together(8, lambda number: sites[number % 2].runner.claim()))
+            == 1
+        )

@@ -1,0 +1,186 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests import programs
+from tests.server.harness import ADMIN, Backend, module, state, together
+from tests.support import write
+from tillage.errors import RefusedError
+from tillage.server.db import tables
+
+STACK = """
+terraform {
+  backend "http" {}
+}
+resource "terraform_data" "a" {
+  input = "first"
+}
+"""
+ENCRYPTION = """
+key_provider "pbkdf2" "k" {
+  passphrase = "a passphrase for this test"
+  iterations = 200000
+}
+method "aes_gcm" "m" {
+  keys = key_provider.pbkdf2.k
+}
+state {
+  method = method.aes_gcm.m
+}
+"""
+
+
+def engine_in(folder, program, backend, url, **variables):
+    env = {
+        **os.environ,
+        "TF_HTTP_ADDRESS": url + backend.path,
+        "TF_HTTP_LOCK_ADDRESS": f"{url}{backend.path}/lock",
+        "TF_HTTP_UNLOCK_ADDRESS": f"{url}{backend.path}/lock",
+        "TF_HTTP_USERNAME": "anyone",
+        "TF_HTTP_PASSWORD": ADMIN,
+        **variables,
+    }
+
+    def run(command, status=0):
+        done = subprocess.run(
+            [program, *command.split()], cwd=folder, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    write(folder, {"main.tf": STACK})
+    run("init")
+    return run
+
+
+@pytest.mark.parametrize(
+    ("program", "methods"),
+    [
+        (programs.TOFU, {"TF_HTTP_LOCK_METHOD": "POST", "TF_HTTP_UNLOCK_METHOD": "DELETE"}),
+        (programs.TERRAFORM, {}),
+    ],
+    ids=["tofu", "terraform"],
+)
+def test_a_real_engine_keeps_its_state_here(project, site, client, tmp_path, program, methods):
+    name = "生产/app.v1"
+    backend = project.state(name)
+    engine = engine_in(tmp_path / "stack", program, backend, site.url, **methods)
+    engine("apply -auto-approve")
+    assert "terraform_data.a" in engine("state list")
+
+    backend.lock("stuck")
+    assert "locked by admin" in engine("plan -no-color", status=1)
+    engine("force-unlock -force stuck")
+    assert backend.write(state(), "stuck").status_code == 409
+    assert len(list(client.rescued_states(project.name, name))) == 1
+
+    engine("destroy -auto-approve")
+    assert [(each.version, each.serial) for each in client.state_versions(project.name, name)] == [
+        (2, 2),
+        (1, 1),
+    ]
+    assert json.loads(client.pull_state(project.name, name, 1))["resources"][0]["name"] == "a"
+    assert (project.stack(name).status, project.stack(name).lock) == ("state-only", None)
+
+
+def test_a_state_that_opentofu_encrypted_is_a_state(project, site, tmp_path):
+    engine = engine_in(tmp_path / "stack", programs.TOFU, project.state(), site.url, TF_ENCRYPTION=ENCRYPTION)
+    engine("apply -auto-approve")
+    assert "encrypted_data" in project.state().read().json()
+    assert "terraform_data.a" in engine("state list")
+
+
+def test_a_retried_request_changes_nothing_more(project, client):
+    backend = project.state()
+    assert backend.read().status_code == 204
+    for request in (backend.lock, lambda: backend.write(state(), "L"), backend.unlock):
+        assert [request().status_code, request().status_code] == [200, 200]
+    backend.write(state(0, lineage="forced"))
+    assert [(each.version, each.serial) for each in client.state_versions(project.name, "app")] == [
+        (2, 0),
+        (1, 1),
+    ]
+
+
+def test_a_bad_write_is_refused_and_changes_nothing(project, client):
+    backend = project.state()
+    backend.write(state())
+    backend.lock()
+    not_states = [b"", b"{}", b"[]", state(2)[:-1], b'{"serial": 2, "lineage": "x"}', b"\xff", state(2**70)]
+    assert {backend.write(body, "L").status_code for body in not_states} == {422}
+    assert backend.write(state(2), "L", {"Content-MD5": "1B2M2Y8AsgTpgAmY7PhCfg=="}).status_code == 400
+    assert [backend.write(state(2)).status_code, backend.write(state(2), "other").status_code] == [409, 409]
+    assert [backend.unlock("other").json()["ID"], backend.lock("other").json()["ID"]] == ["L", "L"]
+    assert (backend.read().content, list(client.rescued_states(project.name, "app"))) == (state(), [])
+
+
+def test_no_mistake_looks_like_an_empty_state_or_is_redirected(project, site):
+    base = f"/api/v4/projects/{project.name}/terraform/state"
+    for path, token, status in [
+        (f"{base}/app", "wrong", 401),
+        (f"{base}/app", project.token("viewer"), 403),
+        (f"{base}/app", project.token("admin", "other/*"), 403),
+        ("/api/v4/projects/missing/terraform/state/app", ADMIN, 403),
+        (f"/api/v4/projects/{'9' * 30}/terraform/state/app", ADMIN, 403),
+        ("/api/v1/stacks/999999/state", ADMIN, 403),
+        (base, ADMIN, 400),
+        (f"{base}/", ADMIN, 400),
+        (f"{base}/app/", ADMIN, 400),
+        (f"{base}/prod/app", ADMIN, 400),
+        (f"{base}/a%00b", ADMIN, 400),
+        (f"{base}/%FF", ADMIN, 400),
+    ]:
+        backend = Backend(site.http, path, token)
+        for response in (backend.read(), backend.write(state())):
+            assert (path, response.status_code, bool(response.json()["detail"])) == (path, status, True)
+
+
+def test_one_of_many_lockers_wins(project):
+    answers = together(40, lambda number: project.state().lock(f"lock-{number}"))
+    assert sorted(answer.status_code for answer in answers) == [200] + [409] * 39
+    assert {answer.json()["ID"] for answer in answers if answer.is_error} == {project.stack().lock.id}
+
+
+def test_concurrent_writes_each_become_a_version(project, client):
+    together(10, lambda number: project.state().write(state(number)))
+    stored = {client.pull_state(project.name, "app", version) for version in range(1, 11)}
+    assert stored == {state(number) for number in range(10)}
+
+
+def test_a_large_state_comes_back_whole(project):
+    large = state(note=os.urandom(3_000_000).hex())
+    assert project.state().write(large).status_code == 200
+    assert project.state().read().content == large
+
+
+def test_recovering_over_newer_writes_needs_force(project, client):
+    backend = project.state()
+    backend.lock()
+    client.unlock_stack(project.name, "app")
+    backend.write(state(1, note="newer"))
+    backend.write(state(1, note="cut off"), "L")
+    (rescued,) = client.rescued_states(project.name, "app")
+    assert client.pull_rescued(project.name, "app", rescued.id) == state(1, note="cut off")
+    with pytest.raises(RefusedError, match="--force"):
+        client.recover_state(project.name, "app", rescued.id)
+    for _ in range(2):
+        assert client.recover_state(project.name, "app", rescued.id, force=True).version == 2
+    assert client.pull_state(project.name, "app", 1) == state(1, note="newer")
+
+
+def test_nothing_secret_is_readable_in_the_database(project, site, client):
+    secret = "hunter2-" + os.urandom(8).hex()
+    client.update_project(project.name, forge_token=secret)
+    project.state().write(state(note=secret))
+    job = project.applying({"app/main.tf": module()}, providers=secret)
+    job.send("POST", "log?seq=0", content=secret)
+    job.send("POST", "rescue", content=secret)
+    job.end("failed", secret)
+    with site.server.db.read() as tx:
+        dump = repr([list(map(tuple, tx.execute(table.select()))) for table in tables.metadata.sorted_tables])
+    assert project.name in dump
+    assert [
+        each for each in (secret, ADMIN, site.runner.token, job.lease, job.state_token) if each in dump
+    ] == []
