@@ -15,8 +15,15 @@ def pytest_sessionstart():
     programs.install()
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, worker_id):
+    """A folder that all of this run's workers see."""
+    base = tmp_path_factory.getbasetemp()
+    return base if worker_id == "master" else base.parent
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _isolated_environment(tmp_path_factory):
+def _isolated_environment(tmp_path_factory, shared):
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("TF_", "TOFU_", "TILLAGE_", "AWS_", "XDG_", "GIT_CONFIG")):
@@ -26,7 +33,7 @@ def _isolated_environment(tmp_path_factory):
             "PATH": os.pathsep.join(map(str, path)),
             "HOME": tmp_path_factory.mktemp("home"),
             "TILLAGE_TEST_PROGRAMS": programs.ROOT,
-            "TILLAGE_CACHE_DIR": tmp_path_factory.mktemp("cache"),
+            "TILLAGE_CACHE_DIR": shared / "cache",
             "TILLAGE_PLUGIN_DIR": programs.PLUGINS,
             "TILLAGE_TOFU_MIRROR": "http://127.0.0.1:1",
             "TILLAGE_TERRAFORM_MIRROR": "http://127.0.0.1:1",

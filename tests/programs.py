@@ -21,13 +21,14 @@ PREFIXES = {
         "terraform-provider-archive==2.7.1",
         "terraform-provider-aws==6.46.0",
         "terraform-provider-external==2.3.5",
+        "terraform-provider-helm==3.1.2",
         "terraform-provider-local==2.9.0",
         "terraform-provider-null==3.3.0",
         "terraform-provider-random==3.9.0",
         "terraform-provider-time==0.13.1",
         "terraform-provider-tls==4.3.0",
     ],
-    "old-providers": ["terraform-provider-null==3.2.4"],
+    "old-providers": ["terraform-provider-null==3.1.0"],
 }
 
 TOFU = ROOT / "tofu/bin/tofu"

@@ -115,20 +115,6 @@ def test_override_files_replace_versions_backends_and_sources(tmp_path):
     assert module.files == ("y.tf", "z.tf", "override.tf.json")
 
 
-def test_setup_changes_only_with_what_init_reads(tmp_path):
-    def setup(key="a", source="./a", argument="1"):
-        text = f'terraform {{\n backend "s3" {{ key = "{key}" }}\n}}\n'
-        return read(
-            tmp_path, {"a.tf": text + f'module "m" {{\n source = "{source}"\n x = {argument}\n}}'}
-        ).setup
-
-    assert setup() == setup(argument="var.x")
-    assert len({None, setup(), setup(key="b"), setup(source="./b")}) == 4
-    assert setup(key="${var.x}") is None
-    assert setup(source="${var.x}") is None
-    assert setup(argument="(") is None
-
-
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [

@@ -37,7 +37,7 @@ def native(value):
 
 
 def everything(body):
-    return body.text, dict(body.attributes), [(b.type, b.labels, everything(b.body)) for b in body.blocks]
+    return dict(body.attributes), [(b.type, b.labels, everything(b.body)) for b in body.blocks]
 
 
 @given(values)

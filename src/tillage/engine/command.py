@@ -25,6 +25,10 @@ class StoppedError(TillageError):
         super().__init__("stopped on request")
 
 
+class KilledError(TillageError):
+    """The engine had no chance to save its state."""
+
+
 class Stop:
     """Asks the engine to stop. It saves its state on a first request, and quits at once on a second."""
 
@@ -38,6 +42,11 @@ class Stop:
             self.requested = True
             for process in self._running:
                 process.send(signal.SIGTERM)
+
+    def ask_once(self) -> None:
+        with self._lock:
+            if not self.requested:
+                self.request()
 
     def check(self) -> None:
         if self.requested:

@@ -71,7 +71,7 @@ class Session:
     ) -> None:
         """`state` spares asking the engine for it; `pins` stand in for missing lock entries."""
         initializer = self._initializer
-        if self._plain:
+        if self._plain or (config.doubtful and not self._workdir.site.confined):
             initializer.plainly()
             contents = initializer.read_state(state, {})
         else:
@@ -86,6 +86,18 @@ class Session:
         if contents:
             self.state_was_empty = contents.empty
             self._transcript.masker.add(contents.secrets)
+
+    @property
+    def versions(self) -> list[str]:
+        """The engine and providers in use."""
+        engine, packages = (
+            self._workdir.engine,
+            self._initializer.packages(sorted(self._initializer.resolved)),
+        )
+        return [
+            f"{engine.name} {engine.version}",
+            *(f"{p.address.partition('/')[2]} {p.version}" for p in packages),
+        ]
 
     def resume(self, needs: Needs) -> None:
         """Take up a plan that was made elsewhere."""

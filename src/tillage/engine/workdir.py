@@ -66,6 +66,9 @@ class Workdir:
     def checked(self, result: command.Result) -> command.Result:
         if result.status:
             self.stop.check()
+            # A confined process's signal arrives as a shell would report it.
+            if result.status < 0 or result.status > 128:
+                raise command.KilledError(f"the engine was killed by signal {abs(result.status) % 128}")
             raise TillageError(result.cause)
         return result
 

@@ -1,12 +1,11 @@
 """What one folder of configuration declares, by the engine's own rules for files and overrides."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tillage.hcl.syntax import UNKNOWN, Block, Body, is_literal, parse
+from tillage.hcl.syntax import UNKNOWN, Block, Body, parse
 from tillage.hcl.tree import Kind, Tree, child
 
 Engine = Literal["tofu", "terraform"]
@@ -51,8 +50,6 @@ class Module:
     backend: Backend | None
     runs_commands: bool
     broken: bool
-    setup: str | None
-    """A digest of the `terraform` blocks and module calls; None if they are not all literal."""
 
 
 def is_configuration(name: str) -> bool:
@@ -100,8 +97,6 @@ class _Declarations:
         self._types: set[str] = set()
         self._backend: Backend | None = None
         self._runs_commands = False
-        self._settings: list[tuple[bool, str]] = []
-        self._literal = True
 
     def add_file(self, body: Body, *, override: bool) -> None:
         self.broken |= body.broken
@@ -109,7 +104,7 @@ class _Declarations:
         for block in body.blocks:
             match block.type, block.labels:
                 case "terraform", _:
-                    self._add_settings(block.body, override=override)
+                    self._add_settings(block.body)
                     versions += _strings([block.body.attributes.get("required_version")])
                 case "module", (name,):
                     self._calls.setdefault(name, {}).update(block.body.attributes)
@@ -128,19 +123,13 @@ class _Declarations:
             self._required_versions.clear()
         self._required_versions += versions
 
-    def _add_settings(self, body: Body, *, override: bool) -> None:
-        self._settings.append((override, body.text))
-        self._literal &= is_literal(dict(body.attributes))
+    def _add_settings(self, body: Body) -> None:
         for block in body.blocks:
             if block.type == "required_providers":
-                # Its only references are `configuration_aliases`, which are names and have no value.
                 self._requirements.update(block.body.attributes)
-                continue
-            settings = _settings(block.body)
-            self._literal &= is_literal(settings)
-            if block.type in ("backend", "cloud", "state_store"):
+            elif block.type in ("backend", "cloud", "state_store"):
                 kind = block.labels[0] if block.labels else block.type
-                self._backend = Backend(kind, settings)
+                self._backend = Backend(kind, _settings(block.body))
 
     def _add_resource(self, block: Block) -> None:
         if block.type not in _TYPED or not block.labels:
@@ -192,7 +181,6 @@ class _Declarations:
 
     def module(self, files: tuple[str, ...]) -> Module:
         calls = [(name, call.get("source"), call.get("version")) for name, call in self._calls.items()]
-        literal = self._literal and not self.broken and all(is_literal(list(call)) for call in calls)
         return Module(
             files=files,
             calls=tuple(Call(name, _string(source), _version(version)) for name, source, version in calls),
@@ -202,7 +190,6 @@ class _Declarations:
             backend=self._backend,
             runs_commands=self._runs_commands,
             broken=self.broken,
-            setup=hashlib.sha256(ascii((self._settings, calls)).encode()).hexdigest() if literal else None,
         )
 
 

@@ -73,11 +73,6 @@ class Body:
     def attributes(self) -> Mapping[str, object]:
         return {}
 
-    @property
-    def text(self) -> str:
-        """The source text."""
-        return ""
-
     def expression(self, name: str) -> str | None:
         """An attribute's source text, for those that hold a reference: `provider = aws.west`."""
         return None
@@ -100,15 +95,6 @@ def parse(data: bytes, name: str) -> Body:
         # CLI configuration is HCL 1, where a name may be quoted: `dev_overrides { "acme/dns" = "/bin" }`.
         _, root = syntax_tree(_QUOTED_NAME.sub(lambda name: (_HEX_NAME + name[1].hex()).encode(), data))
     return _NativeBody(root, broken=root.has_error or any(n.type == "object" for n in root.children))
-
-
-def is_literal(value: object) -> bool:
-    """Whether a value is free of `UNKNOWN` throughout."""
-    if isinstance(value, dict):
-        return all(map(is_literal, value.values()))
-    if isinstance(value, list):
-        return all(map(is_literal, value))
-    return value is not UNKNOWN
 
 
 def syntax_tree(data: bytes) -> tuple[bytes, Node]:
@@ -162,10 +148,6 @@ class _NativeBody(Body):
     @cached_property
     def attributes(self) -> Mapping[str, object]:
         return {name: _value(node, 0) for name, node in self._expressions.items()}
-
-    @property
-    def text(self) -> str:
-        return text_of(self._node)
 
     def expression(self, name: str) -> str | None:
         return text_of(self._expressions[name]) if name in self._expressions else None
@@ -264,10 +246,6 @@ class _JsonBody(Body):
     @cached_property
     def attributes(self) -> Mapping[str, object]:
         return {name: _json_value(value, 0) for name, value in self._members if name not in self._shapes}
-
-    @property
-    def text(self) -> str:
-        return repr((self.attributes, [(block.type, block.labels, block.body.text) for block in self.blocks]))
 
     def expression(self, name: str) -> str | None:
         value = dict(self._members).get(name)

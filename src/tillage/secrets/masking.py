@@ -17,12 +17,14 @@ class Masker:
     """Masks whole lines. A secret of several lines is masked line by line, as the engine indents it."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.secrets: set[str] = set()
         self._forms: set[str] = set()
         self._search: AhoCorasick | None = None
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
-        forms = {form for secret in secrets for form in _forms(secret)} - self._forms
+        self.secrets.update(secrets)
+        forms = {form for secret in self.secrets for form in _forms(secret)} - self._forms
         if forms:
             from ahocorasick_rs import AhoCorasick, Implementation
 

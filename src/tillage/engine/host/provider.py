@@ -28,7 +28,7 @@ _START_SECONDS = 60
 _SHUTDOWN_SECONDS = 2
 # Anything else is left to the engine: a TCP port without its certificate would be open to every local user.
 _GREETING = re.compile(rb"1\|([56])\|unix\|([^|]+)\|grpc(\|(\|.*)?)?\s*")
-_CRASH = re.compile(rb"^(panic: |fatal error: |Traceback ).*", re.MULTILINE | re.DOTALL)
+_CRASH = re.compile(rb"^(panic: |fatal error: |SIG[A-Z]+: |Traceback ).*", re.MULTILINE | re.DOTALL)
 
 
 class UnreachableError(OSError):

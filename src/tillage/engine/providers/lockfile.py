@@ -1,6 +1,5 @@
 """`.terraform.lock.hcl`, read and written as the engine does."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -81,4 +80,5 @@ def written_by(data: bytes | None) -> str | None:
 
 
 def _quote(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("${", "$${").replace("%{", "%%{")
+    escaped = re.sub(r'[\x00-\x1f"\\$%]', lambda found: f"\\u{ord(found[0]):04x}", text)
+    return f'"{escaped}"'

@@ -1,0 +1,113 @@
+"""Makes sure that a stack runs against its own state, and no other."""
+
+import enum
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from tillage.api.jobs import Backend, Job
+from tillage.engine import state
+from tillage.engine.workdir import Workdir
+from tillage.errors import TillageError
+from tillage.hcl.module import Module
+from tillage.hcl.tree import Kind
+
+_OVERRIDE = "zzz_tillage_override.tf"
+# The settings of each backend that say which state it is, as against how to reach it.
+_LOCATING = frozenset(
+    "address bucket container_name endpoint endpoints host hostname key namespace organization path prefix "  # noqa: SIM905
+    "schema_name secret_suffix storage_account_name table_name workspaces conn_str config_context".split()
+)
+
+
+class Keeper(enum.StrEnum):
+    OWN = "own"
+    """The stack's own backend."""
+    HTTP = "http"
+    """Tillage, through the `http` backend."""
+    COPY = "local"
+    """Tillage, through a file: the `http` backend cannot give a workspace its name."""
+
+
+def keeper(root: Module, job: Job) -> Keeper:
+    if root.backend and root.backend.type == "local":
+        raise TillageError(
+            'a `backend "local"` would lose its state when the run ends; push the state to Tillage '
+            "and remove the block"
+        )
+    if root.backend and not _lacks_address(root):
+        return Keeper.OWN
+    return Keeper.HTTP if job.workspace == "default" else Keeper.COPY
+
+
+def environment(kept_by: Keeper, job: Job, server: str) -> dict[str, str]:
+    env = {} if job.workspace == "default" else {"TF_WORKSPACE": job.workspace}
+    if kept_by is not Keeper.HTTP:
+        return env
+    address = server + job.state_path
+    return {
+        "TF_HTTP_ADDRESS": address,
+        "TF_HTTP_UPDATE_METHOD": "POST",
+        "TF_HTTP_LOCK_ADDRESS": f"{address}/lock",
+        "TF_HTTP_LOCK_METHOD": "POST",
+        "TF_HTTP_UNLOCK_ADDRESS": f"{address}/lock",
+        "TF_HTTP_UNLOCK_METHOD": "DELETE",
+        "TF_HTTP_USERNAME": "tillage",
+        "TF_HTTP_PASSWORD": job.state_token,
+        # By default the engine gives up after three seconds, less than a restart of the server takes.
+        "TF_HTTP_RETRY_MAX": "40",
+        "TF_HTTP_RETRY_WAIT_MAX": "3",
+    }
+
+
+def copy_path(folder: Path, job: Job) -> Path:
+    if not re.fullmatch(r"\w[\w.~+@=$&:-]*", job.workspace):
+        raise TillageError(f"{job.workspace!r} is not a valid workspace name")
+    return folder / "terraform.tfstate.d" / job.workspace / "terraform.tfstate"
+
+
+def supply(workdir: Workdir, kept_by: Keeper, job: Job, stored: bytes) -> None:
+    """Point the folder at the state that Tillage keeps."""
+    if kept_by is not Keeper.OWN:
+        mine = (
+            copy_path(workdir.folder, job) if kept_by is Keeper.COPY else workdir.folder / "terraform.tfstate"
+        )
+        contents = state.read(workdir.read(mine) or b"")
+        if not stored and not (contents and contents.empty):
+            raise TillageError(
+                f"{workdir.relative(mine)} is committed, and Tillage has no state for this stack; push that "
+                "state to Tillage (see docs/state.md), or delete the file if it is obsolete"
+            )
+        # Left in place, these would have `init` offer to copy them over the real state.
+        others = workdir.folder / "terraform.tfstate.d"
+        for name, kind in workdir.tree.entries(workdir.relative(others)).items():
+            if kind is Kind.FOLDER:
+                workdir.writer.remove(others / name / "terraform.tfstate")
+        workdir.writer.remove(workdir.folder / "terraform.tfstate")
+        workdir.writer.write(
+            workdir.folder / _OVERRIDE, b'terraform {\n  backend "%s" {}\n}\n' % kept_by.encode()
+        )
+    if kept_by is Keeper.COPY:
+        workdir.writer.write(copy_path(workdir.folder, job), stored)
+
+
+def describe(workdir: Workdir, kept_by: Keeper, root: Module, job: Job, *, empty: bool) -> Backend:
+    """Ask the engine which backend it set up, since it may read the code otherwise than we did."""
+    recorded = json.loads(workdir.read(workdir.data_dir / "terraform.tfstate") or b"{}").get("backend") or {}
+    kind = str(recorded.get("type", "local"))
+    settings = {name: value for name, value in (recorded.get("config") or {}).items() if value is not None}
+    if kept_by is Keeper.OWN and kind != "local":
+        place = [kind, job.workspace, {name: settings[name] for name in sorted(_LOCATING & settings.keys())}]
+        location = hashlib.sha256(json.dumps(place, sort_keys=True).encode()).hexdigest()
+        return Backend(type=kind, location=location, address_supplied=False, empty=empty)
+    if kind != kept_by or settings:
+        raise TillageError(
+            f"the engine chose the backend {kind!r}, not the one Tillage expected; remove any backend block "
+            f"from override files that sort after {_OVERRIDE}"
+        )
+    return Backend(type="tillage", location=None, address_supplied=_lacks_address(root), empty=empty)
+
+
+def _lacks_address(root: Module) -> bool:
+    return bool(root.backend and root.backend.type == "http" and not root.backend.settings.get("address"))

@@ -1,0 +1,90 @@
+"""Keeps a job's lease alive and its log flowing, through outages of the server."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self, TypeVar
+
+from tillage.api.jobs import Job
+from tillage.client.jobs import JobsClient, LeaseEndedError, UnreachableError
+from tillage.engine.command import Stop
+from tillage.errors import TillageError
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 120
+_CHUNK = 1 << 17
+_GATHER_SECONDS = 0.1
+
+
+def patiently(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    pause = 0.05
+    while True:
+        try:
+            return call()
+        except UnreachableError:
+            if give_up() or time.monotonic() > deadline:
+                raise
+        time.sleep(pause)
+        pause = min(2 * pause, 2)
+
+
+class Contact:
+    def __init__(self, client: JobsClient, job: Job, stop: Stop) -> None:
+        self.canceled = False
+        self._client = client
+        self._job = job
+        self._stop = stop
+        self._lines: deque[str] = deque()
+        self._chunk = ""
+        self._sent = 0
+        self._sending = threading.Lock()
+        self._done = threading.Event()
+
+    def __enter__(self) -> Self:
+        for work in (self._beat, self._ship):
+            threading.Thread(target=work, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+
+    def write(self, text: str) -> None:
+        self._lines.extend(text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK))
+
+    def flush(self) -> None:
+        """Raises only if the server is unreachable; a log that it refuses is dropped."""
+        with self._sending:
+            while self._chunk or self._lines:
+                # A chunk is fixed once it has been tried: the server may hold it under this number.
+                if not self._chunk:
+                    while self._lines and len(self._chunk) < _CHUNK:
+                        self._chunk += self._lines.popleft()
+                try:
+                    self._client.log(self._job, self._sent, self._chunk)
+                except UnreachableError:
+                    raise
+                except TillageError:
+                    self._lines.clear()
+                self._chunk = ""
+                self._sent += 1
+
+    def _ship(self) -> None:
+        while not self._done.wait(_GATHER_SECONDS):
+            with suppress(UnreachableError):
+                self.flush()
+
+    def _beat(self) -> None:
+        while not self._done.wait(min(1, self._job.lease_seconds / 4)):
+            try:
+                self.canceled = self.canceled or self._client.pulse(self._job).cancel
+            except LeaseEndedError:
+                self._stop.ask_once()
+                return
+            except TillageError:
+                continue
+            if self.canceled:
+                self._stop.ask_once()
