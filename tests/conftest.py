@@ -1,11 +1,11 @@
-"""Keeps every test on loopback and away from the developer's own configuration."""
-
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 from tests import programs
+from tests.support import isolated_environment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -24,25 +24,6 @@ def shared(tmp_path_factory, worker_id):
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated_environment(tmp_path_factory, shared):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in list(os.environ):
-            if name.startswith(("TF_", "TOFU_", "TILLAGE_", "AWS_", "XDG_", "GIT_CONFIG")):
-                patch.delenv(name)
-        path = [programs.TOFU.parent, programs.TERRAFORM.parent, programs.SERVICES, os.environ["PATH"]]
-        for name, value in {
-            "PATH": os.pathsep.join(map(str, path)),
-            "HOME": tmp_path_factory.mktemp("home"),
-            "TILLAGE_TEST_PROGRAMS": programs.ROOT,
-            "TILLAGE_CACHE_DIR": shared / "cache",
-            "TILLAGE_PLUGIN_DIR": programs.PLUGINS,
-            "TILLAGE_TOFU_MIRROR": "http://127.0.0.1:1",
-            "TILLAGE_TERRAFORM_MIRROR": "http://127.0.0.1:1",
-            "CHECKPOINT_DISABLE": "1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "GIT_AUTHOR_NAME": "Test",
-            "GIT_AUTHOR_EMAIL": "test@example.invalid",
-            "GIT_COMMITTER_NAME": "Test",
-            "GIT_COMMITTER_EMAIL": "test@example.invalid",
-        }.items():
-            patch.setenv(name, str(value))
+    env = isolated_environment(tmp_path_factory.mktemp("home"), shared / "cache")
+    with mock.patch.dict(os.environ, env, clear=True):
         yield

@@ -9,7 +9,31 @@ import textwrap
 import time
 from pathlib import Path
 
+from tests import programs
+
 TILLAGE = str(Path(sys.executable).with_name("tillage"))
+
+
+def isolated_environment(home, cache):
+    """Keeps everything on loopback and away from the developer's own configuration."""
+    dropped = ("TF_", "TOFU_", "TILLAGE_", "AWS_", "XDG_", "GIT_CONFIG")
+    path = [programs.TOFU.parent, programs.TERRAFORM.parent, programs.SERVICES, os.environ["PATH"]]
+    return {
+        **{name: value for name, value in os.environ.items() if not name.startswith(dropped)},
+        "PATH": os.pathsep.join(map(str, path)),
+        "HOME": str(home),
+        "TILLAGE_TEST_PROGRAMS": str(programs.ROOT),
+        "TILLAGE_CACHE_DIR": str(cache),
+        "TILLAGE_PLUGIN_DIR": str(programs.PLUGINS),
+        "TILLAGE_TOFU_MIRROR": "http://127.0.0.1:1",
+        "TILLAGE_TERRAFORM_MIRROR": "http://127.0.0.1:1",
+        "CHECKPOINT_DISABLE": "1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "GIT_AUTHOR_NAME": "Test",
+        "GIT_AUTHOR_EMAIL": "test@example.invalid",
+        "GIT_COMMITTER_NAME": "Test",
+        "GIT_COMMITTER_EMAIL": "test@example.invalid",
+    }
 
 
 def write(root, files):

@@ -21,6 +21,7 @@ class Team:
 
     def serve(self, *args, approve="manual", env=None):
         self.server = self._cleanup.enter_context(ServerProcess(self.folder / "data", *args, env=env))
+        self._cleanup.callback(lambda: print(self.server.output()))
         self.client = self.server.client
         commit(self.repository, {"README": ""})
         self.client.create_project("infra", repo=str(self.repository), approve=approve, interval=3600)
@@ -78,7 +79,7 @@ class Gate:
     def __init__(self, port):
         self.arrivals = 0
         self.opened = threading.Event()
-        self.script = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET / HTTP/1.0\\\\r\\\\n\\\\r\\\\n' >&3; cat <&3 >/dev/null"
+        self.script = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET / HTTP/1.0\\\\r\\\\n\\\\r\\\\n' >&3; read <&3 || true"
 
     @property
     def in_apply(self):

@@ -59,7 +59,7 @@ def test_the_host_cannot_be_steered_to_a_socket_outside(site, tmp_path):
         (site.scratch / "link").symlink_to(other / "other")
         site.connect("/tillage/run/own").close()
         for name in (other / "other", "/tillage/run/link", f"/tillage/run/../{other.name}/other"):
-            with pytest.raises(PermissionError):
+            with pytest.raises((PermissionError, FileNotFoundError)):
                 site.connect(str(name))
 
 

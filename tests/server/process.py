@@ -28,10 +28,11 @@ class ServerProcess:
     def __enter__(self):
         return self.start()
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         self.kill()
         self.client.close()
-        print(self.output())
+        if failure:
+            print(self.output())
 
     def start(self):
         with self.log.open("ab") as log:

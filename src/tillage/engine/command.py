@@ -30,9 +30,13 @@ class KilledError(TillageError):
 
 
 class Stop:
-    """Asks the engine to stop. It saves its state on a first request, and quits at once on a second."""
+    """Asks the engine to stop. It saves its state on a first request, and quits at once on a second.
 
-    def __init__(self) -> None:
+    An engine that has no state to save can be given `patience`: the seconds after which it is killed.
+    """
+
+    def __init__(self, patience: float | None = None) -> None:
+        self._patience = patience
         self.requested = False
         self._running: set[Process] = set()
         self._lock = threading.RLock()
@@ -40,8 +44,11 @@ class Stop:
     def request(self) -> None:
         with self._lock:
             self.requested = True
-            for process in self._running:
-                process.send(signal.SIGTERM)
+            self._send(signal.SIGTERM)
+        if self._patience is not None:
+            timer = threading.Timer(self._patience, self._send, [signal.SIGKILL])
+            timer.daemon = True
+            timer.start()
 
     def ask_once(self) -> None:
         with self._lock:
@@ -63,6 +70,11 @@ class Stop:
         finally:
             with self._lock:
                 self._running.discard(process)
+
+    def _send(self, number: signal.Signals) -> None:
+        with self._lock:
+            for process in self._running:
+                process.send(number)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from tillage.api.jobs import Backend, Job
 from tillage.engine import state
+from tillage.engine.cache import remove_tree
 from tillage.engine.workdir import Workdir
 from tillage.errors import TillageError
 from tillage.hcl.module import Module
-from tillage.hcl.tree import Kind
 
-_OVERRIDE = "zzz_tillage_override.tf"
+_OVERRIDE = "zzz_tillage_override.tf.json"
+_COPIES = ".terraform/tillage"
 # The settings of each backend that say which state it is, as against how to reach it.
 _LOCATING = frozenset(
     "address bucket container_name endpoint endpoints host hostname key namespace organization path prefix "  # noqa: SIM905
@@ -28,6 +29,9 @@ class Keeper(enum.StrEnum):
     """Tillage, through the `http` backend."""
     COPY = "local"
     """Tillage, through a file: the `http` backend cannot give a workspace its name."""
+
+
+_SETTINGS = {Keeper.HTTP: {}, Keeper.COPY: {"workspace_dir": _COPIES}}
 
 
 def keeper(root: Module, job: Job) -> Keeper:
@@ -64,32 +68,36 @@ def environment(kept_by: Keeper, job: Job, server: str) -> dict[str, str]:
 def copy_path(folder: Path, job: Job) -> Path:
     if not re.fullmatch(r"\w[\w.~+@=$&:-]*", job.workspace):
         raise TillageError(f"{job.workspace!r} is not a valid workspace name")
-    return folder / "terraform.tfstate.d" / job.workspace / "terraform.tfstate"
+    return folder / _COPIES / job.workspace / "terraform.tfstate"
 
 
 def supply(workdir: Workdir, kept_by: Keeper, job: Job, stored: bytes) -> None:
     """Point the folder at the state that Tillage keeps."""
-    if kept_by is not Keeper.OWN:
-        mine = (
-            copy_path(workdir.folder, job) if kept_by is Keeper.COPY else workdir.folder / "terraform.tfstate"
+    if kept_by is Keeper.OWN:
+        return
+    default, named = workdir.folder / "terraform.tfstate", workdir.folder / "terraform.tfstate.d"
+    committed = named / job.workspace / default.name if kept_by is Keeper.COPY else default
+    contents = state.read(workdir.read(committed) or b"")
+    if not stored and not (contents and contents.empty):
+        raise TillageError(
+            f"{workdir.relative(committed)} is committed, and Tillage has no state for this stack; push that "
+            "state to Tillage, or delete the file if it is obsolete"
         )
-        contents = state.read(workdir.read(mine) or b"")
-        if not stored and not (contents and contents.empty):
-            raise TillageError(
-                f"{workdir.relative(mine)} is committed, and Tillage has no state for this stack; push that "
-                "state to Tillage (see docs/state.md), or delete the file if it is obsolete"
-            )
-        # Left in place, these would have `init` offer to copy them over the real state.
-        others = workdir.folder / "terraform.tfstate.d"
-        for name, kind in workdir.tree.entries(workdir.relative(others)).items():
-            if kind is Kind.FOLDER:
-                workdir.writer.remove(others / name / "terraform.tfstate")
-        workdir.writer.remove(workdir.folder / "terraform.tfstate")
-        workdir.writer.write(
-            workdir.folder / _OVERRIDE, b'terraform {\n  backend "%s" {}\n}\n' % kept_by.encode()
-        )
+    # Left in place, these would have `init` offer to copy them over the real state.
+    for path in (default, named):
+        discard(path)
+    override = {"terraform": {"backend": {kept_by: _SETTINGS[kept_by]}}}
+    workdir.writer.write(workdir.folder / _OVERRIDE, json.dumps(override).encode())
     if kept_by is Keeper.COPY:
         workdir.writer.write(copy_path(workdir.folder, job), stored)
+
+
+def discard(path: Path) -> None:
+    """Delete a committed file or folder. Only safe before any process of the run has started."""
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+    elif path.exists():
+        remove_tree(path)
 
 
 def describe(workdir: Workdir, kept_by: Keeper, root: Module, job: Job, *, empty: bool) -> Backend:
@@ -101,7 +109,7 @@ def describe(workdir: Workdir, kept_by: Keeper, root: Module, job: Job, *, empty
         place = [kind, job.workspace, {name: settings[name] for name in sorted(_LOCATING & settings.keys())}]
         location = hashlib.sha256(json.dumps(place, sort_keys=True).encode()).hexdigest()
         return Backend(type=kind, location=location, address_supplied=False, empty=empty)
-    if kind != kept_by or settings:
+    if kind != kept_by or settings != _SETTINGS.get(kept_by):
         raise TillageError(
             f"the engine chose the backend {kind!r}, not the one Tillage expected; remove any backend block "
             f"from override files that sort after {_OVERRIDE}"

@@ -80,7 +80,7 @@ class Contact:
     def _beat(self) -> None:
         while not self._done.wait(min(1, self._job.lease_seconds / 4)):
             try:
-                self.canceled = self.canceled or self._client.pulse(self._job).cancel
+                self.canceled |= self._client.pulse(self._job).cancel
             except LeaseEndedError:
                 self._stop.ask_once()
                 return

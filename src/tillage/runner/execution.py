@@ -13,7 +13,7 @@ import msgspec
 
 from tillage.api.jobs import Ended, EngineVersion, Job, Planned
 from tillage.client.jobs import JobsClient
-from tillage.engine.cache import cache_dir, remove_tree
+from tillage.engine.cache import cache_dir
 from tillage.engine.choice import Preference, choose
 from tillage.engine.command import KilledError, Stop
 from tillage.engine.initialize import Needs
@@ -142,11 +142,7 @@ class Execution:
                 f"the stack may read a git submodule or LFS file ({', '.join(hollow[:3])}), "
                 "which runs do not fetch"
             )
-        committed = folder / ".terraform"
-        if committed.is_symlink() or committed.is_file():
-            committed.unlink()
-        elif committed.exists():
-            remove_tree(committed)
+        backend.discard(folder / ".terraform")
         return folder
 
     def _plans_engine(self) -> Engine:

@@ -24,6 +24,7 @@ from tillage.runner.settings import RunnerSettings
 
 # A drain waits for the open claim, so that no job is handed to a runner that has stopped listening.
 _CLAIM_SECONDS = 2
+_PLAN_PATIENCE_SECONDS = 5
 _log = structlog.get_logger()
 
 
@@ -85,7 +86,7 @@ class Runner:
             complaint = ""
             if job:
                 with self._changed:
-                    self._active[job] = stop = Stop()
+                    self._active[job] = stop = Stop(_PLAN_PATIENCE_SECONDS if job.phase == "plan" else None)
                     if self._draining.is_set() and job.phase == "plan":
                         stop.ask_once()
                 self._spawn(partial(self._work, job, stop))

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+PORT ?= 8470
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+PIN := $(BIN)/uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: run test lint bench pin clean
+
+# SERVE passes options to `tillage serve`, as in: make run SERVE=--unconfined
+run: .venv/installed
+	@exec $(BIN)/python examples/demo.py $(PORT) $(SERVE)
+
+test: .venv/installed-dev
+	$(BIN)/python -m tests.programs
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+pin: $(BIN)/uv
+	$(PIN) --extra dev -o requirements-dev.txt $(ARGS)
+	$(PIN) -c requirements-dev.txt -o requirements.txt $(ARGS)
+
+clean:
+	rm -rf .venv .demo
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tillage needs Python 3.11 or later")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+.venv/installed: pyproject.toml requirements.txt | $(BIN)/uv
+	$(INSTALL) -r requirements.txt -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(INSTALL) -r requirements-dev.txt -e .
+	@touch $@

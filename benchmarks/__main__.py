@@ -1,0 +1,45 @@
+"""`make bench`, or `make bench ARGS="warm server --engine tofu"`."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import basics, plans
+from tests import aws, programs
+from tests.support import isolated_environment
+
+PLANS = {case.__name__: case for case in (plans.warm, plans.server, plans.twenty, plans.cold, plans.large)}
+BASICS = {case.__name__: case for case in (basics.find, basics.start, basics.idle)}
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("cases", nargs="*", help=f"Any of {', '.join(PLANS | BASICS)}. Default: all.")
+    parser.add_argument("--engine", choices=["tofu", "terraform"], action="append")
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    cases = options.cases or [*PLANS, *BASICS]
+    if unknown := set(cases) - {*PLANS, *BASICS}:
+        parser.error(f"unknown case {unknown.pop()}")
+    programs.install()
+    with tempfile.TemporaryDirectory(prefix="tillage-bench-") as name:
+        root = Path(name)
+        env = isolated_environment(root, root / "cache")
+        os.environ.clear()
+        os.environ.update(env, TF_CLI_CONFIG_FILE=str(root / "rc"))
+        (root / "rc").write_text(
+            f'provider_installation {{\n filesystem_mirror {{ path = "{programs.PLUGINS}" }}\n}}'
+        )
+        print("| Case | Baseline | Tillage | Ratio | Target |\n|---|---|---|---|---|")
+        for case in (case for case in cases if case in PLANS):
+            for engine in options.engine or ["tofu", "terraform"]:
+                with aws.moto() as cloud:
+                    os.environ.update(cloud, TILLAGE_ENGINE=engine)
+                    PLANS[case](Path(tempfile.mkdtemp(dir=root)), engine, options.rounds)
+        print()
+        for case in (case for case in cases if case in BASICS):
+            BASICS[case](Path(tempfile.mkdtemp(dir=root)), options.rounds)
+
+
+main()
