@@ -105,7 +105,12 @@ def cold(folder, engine, rounds):
 
 def large(folder, engine, rounds):
     def code(name, revision):
-        block = 'resource "null_resource" "r{0}" {{\n count = 100\n triggers = {{ at = "{1}-${{count.index}}" }}\n}}\n'
+        block = """
+            resource "null_resource" "r{0}" {{
+              count    = 100
+              triggers = {{ at = "{1}-${{count.index}}" }}
+            }}
+        """
         return (
             "".join(block.format(number, name) for number in range(20))
             + f'output "o" {{ value = {revision} }}'

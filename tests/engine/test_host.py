@@ -66,6 +66,26 @@ def test_a_schema_that_depends_on_the_environment_is_not_hidden(tmp_path, spy):
     assert all(spy.hosted("plan"))
 
 
+def test_a_variable_that_changes_with_every_command_soon_stops_defeating_the_cache(tmp_path):
+    script = f"""#!/bin/sh
+        [ -e main.tf ] || echo read >> {tmp_path}/reads
+        [ "$FEATURES" = pets ] || [ "$(printenv "BE""TA_PETS")" = true ] && exec {binary("random")}
+        exec {binary("null")}
+    """
+    env = {"TILLAGE_PLUGIN_DIR": mirror_of(tmp_path / "mirror", null=script)}
+    stack = write(tmp_path / "stack", {"main.tf": NULL})
+    for number in range(100, 104):
+        counts(stack, env={**env, "SOME_JOB_ID": number, "SESSION_TOKEN": f"rotating-{number}"})
+    assert (tmp_path / "reads").read_text().count("read") == 2
+
+    for name, values in (("FEATURES", ["cats", "dogs", "pets"]), ("BETA_PETS", ["false", "no", "true"])):
+        for value in values[:2]:
+            counts(stack, env={**env, name: value})
+        assert (
+            "Invalid resource type" in tillage("plan", stack, env={**env, name: values[2]}, status=1).stderr
+        )
+
+
 @pytest.mark.usefixtures("either_path", "spy")
 def test_providers_get_the_runs_folder_and_environment_but_not_the_hosts_address(tmp_path):
     code = """

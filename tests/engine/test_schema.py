@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tillage.engine.host.schema import environment_key, split
+from tillage.engine.host.schema import split
 
 
 def varint(number):
@@ -43,10 +43,3 @@ def test_other_bytes_are_refused_or_kept_whole(message):
 def test_a_reply_with_diagnostics_is_not_remembered():
     with pytest.raises(ValueError, match="diagnostics"):
         split(field(4, b"broken"), {2}, 4)
-
-
-def test_switches_change_the_key_and_rotating_credentials_do_not():
-    base = {"AWS_SESSION_TOKEN": "a" * 40, "PWD": "/a"}
-    assert environment_key(base) == environment_key({"AWS_SESSION_TOKEN": "b" * 40, "PWD": "/b"})
-    assert environment_key(base) != environment_key({**base, "ARM_FIVEPOINTZERO_BETA": "true"})
-    assert environment_key({"BETA_API_KEY": "true"}) != environment_key({"BETA_API_KEY": "false"})

@@ -1,5 +1,6 @@
 """The `tillage` command. A subcommand's module is imported only when it runs, to keep start-up short."""
 
+import gc
 import importlib
 import sys
 
@@ -47,8 +48,12 @@ def tillage() -> None:
 
 
 def main() -> None:
+    # Imports make many objects and no garbage, so the default threshold only slows the start.
+    gc.set_threshold(50_000)
     try:
         tillage()
     except TillageError as error:
         click.echo(f"tillage: {error}", err=True)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # spares the interpreter a last collection

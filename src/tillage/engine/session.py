@@ -124,6 +124,7 @@ class Session:
         # A plan does not save ephemeral variables. Engines that have them take all variables again.
         variables = self._options.variables if workdir.since(tofu="1.11.0", terraform="1.10.0") else []
         args = ["apply", "-input=false", *self._options.apply, *variables, self._plan_name]
+        self._host.stop()
         # A provisioner inherits the engine's environment. If it ran an engine of its own, that one
         # would attach to our providers, with this stack's credentials.
         with self.hosting(enabled=not self.needs.runs_commands) as env:
@@ -150,7 +151,7 @@ class Session:
             result = workdir.run([*args, f"-out={self._plan_name}"], env, self._transcript.hold)
         if result.status != _CHANGES or not self.plan_file.exists():
             workdir.checked(result)
-        # No process of the plan is alive by now, so what is shown is what would be applied.
+        # No confined process of the plan is alive by now, so what is shown is what would be applied.
         variables = options.variables if workdir.since(tofu="1.8.0", terraform=None) else []
         with self.hosting() as env:
             shown = workdir.capture(["show", "-json", *variables, self._plan_name], env)

@@ -1,10 +1,11 @@
 """Runs stacks side by side, each after those it depends on."""
 
+import os
 import queue
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -15,6 +16,8 @@ from tillage.cli.local.targets import Target
 from tillage.engine.command import Stop
 
 _GOOD = ("planned", "unchanged", "applied")
+_BUSY_SECONDS = 2
+_MOST_FOR_A_CORE = 4
 
 
 class Batch:
@@ -45,16 +48,19 @@ class Batch:
     def has_changes(self) -> bool:
         return any(status == "planned" for status, _ in self._ended.values())
 
-    def run(self, jobs: int) -> None:
+    def run(self, jobs: int | None) -> None:
         running: dict[Target, float] = {}
         results: queue.SimpleQueue[tuple[Target, Outcome]] = queue.SimpleQueue()
         with stopping_on_signals(self._stop, self._screen):
             while self._waiting or running:
-                while len(running) < jobs and (target := self._next(running)):
+                while _has_room(running.values(), jobs) and (target := self._next(running)):
                     running[target] = time.monotonic()
                     self._screen.started(target.name)
                     threading.Thread(target=self._work, args=[target, results]).start()
-                target, outcome = results.get()
+                try:
+                    target, outcome = results.get(timeout=_BUSY_SECONDS / 8)
+                except queue.Empty:
+                    continue
                 self._ended[target] = (outcome.status, outcome.exit_status)
                 self._screen.ended(target.name, outcome, time.monotonic() - running.pop(target))
         self._screen.summarize()
@@ -87,6 +93,15 @@ class Batch:
                 )
         finally:
             results.put((target, outcome))
+
+
+def _has_room(starts: Collection[float], jobs: int | None) -> bool:
+    """A run keeps a core busy at first, and after that mostly waits for its cloud."""
+    if jobs is not None:
+        return len(starts) < jobs
+    cores = os.cpu_count() or 1
+    busy = sum(time.monotonic() - start < _BUSY_SECONDS for start in starts)
+    return busy < cores and len(starts) < _MOST_FOR_A_CORE * cores
 
 
 @contextmanager

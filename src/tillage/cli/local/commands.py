@@ -34,7 +34,7 @@ def _shared(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each stack."),
         click.option("--plain", is_flag=True, help="Leave providers to the engine: the same result, slower."),
         click.option(
-            "--jobs", type=click.IntRange(1, 256), help="Stacks at once. Default: two for each core."
+            "--jobs", type=click.IntRange(1, 256), help="Stacks at once. Default: one to four a core."
         ),
     ):
         command = option(command)
@@ -110,5 +110,5 @@ def _run(
     if len(targets) > 1 and os.path.isabs(os.environ.get("TF_DATA_DIR", "")):
         raise UsageError("TF_DATA_DIR is absolute, so the stacks would share one backend; make it relative")
     batch = Batch(targets, Request(tuple(arguments), plain, approval), as_json=as_json)
-    batch.run(jobs or 2 * (os.cpu_count() or 1))
+    batch.run(jobs)
     return batch

@@ -31,6 +31,7 @@ class Host:
         self._env = env
         self._log = log
         self._pools: dict[Package, Pool] = {}
+        self._leaving: list[Provider] = []
         self._schemas: dict[Package, Schema | None] = {}
 
     def start_ahead(self, packages: Iterable[Package], *, validating: bool) -> None:
@@ -46,7 +47,7 @@ class Host:
     def serving(
         self, packages: Iterable[Package], types: AbstractSet[str] | None
     ) -> Iterator[dict[str, str]]:
-        """The environment for one command. When the block ends, every provider process has ended too."""
+        """The environment for one command. When the block ends, so do its providers."""
         from tillage.engine.host import schema
         from tillage.engine.host.endpoint import Endpoint
 
@@ -56,7 +57,7 @@ class Host:
             )
             served = {}
             endpoints = stack.enter_context(ExitStack())
-            stack.callback(self.stop)
+            stack.callback(self.stop, wait=self._site.confined)
             for number, package in enumerate(packages):
                 if package not in self._schemas:
                     self._schemas[package] = schema.load(self._site, package, self._env)
@@ -71,13 +72,13 @@ class Host:
                     for provider in pool.crashed():
                         self._log(provider.crash())
 
-    def stop(self) -> None:
-        providers = [provider for pool in self._pools.values() for provider in pool.close()]
-        self._pools = {}
-        for provider in providers:
+    def stop(self, *, wait: bool = True) -> None:
+        for provider in [provider for pool in self._pools.values() for provider in pool.close()]:
             provider.ask_to_stop()
-        for provider in providers:
-            provider.stop()
+            self._leaving.append(provider)
+        self._pools = {}
+        while wait and self._leaving:
+            self._leaving.pop().stop()
 
     def _pool(self, package: Package) -> Pool:
         if package not in self._pools:

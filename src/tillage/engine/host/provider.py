@@ -46,15 +46,16 @@ class Provider:
         self._greeted = threading.Event()
         self._ended = threading.Event()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `stop`
-        # Providers format every trace line unless told not to, and the engine would discard them.
+        # Providers format every trace line unless told not to, and the engine would discard them. A
+        # large one spends a quarter of its start collecting garbage. The user's own settings win.
         name = package.address.rpartition("/")[2].upper().replace("-", "_")
-        quiet = dict.fromkeys(("TF_LOG_SDK", f"TF_LOG_PROVIDER_{name}"), "off")
+        thrift = {"TF_LOG_SDK": "off", f"TF_LOG_PROVIDER_{name}": "off", "GOGC": "300"}
         sockets = {"PLUGIN_UNIX_SOCKET_DIR": str(site.inside(site.scratch))}
         self._process = site.start(
             Launch(
                 [str(package.executable)],
                 cwd,
-                {**quiet, **env, **_HANDSHAKE, **sockets},
+                {**thrift, **env, **_HANDSHAKE, **sockets},
                 reads=[package.files],
                 stderr=self._errors,
                 farewell=signal.SIGKILL,

@@ -1,14 +1,14 @@
 """A provider's schema, read once and kept split by type so that any subset is cheap to serve."""
 
-import hashlib
-import json
-import re
+import zlib
 from collections.abc import Iterator, Mapping
 from collections.abc import Set as AbstractSet
+from pathlib import Path
 
 import msgspec
 
 from tillage.engine.cache import locked, write_atomically
+from tillage.engine.host import switches
 from tillage.engine.host.link import OK, UNIMPLEMENTED, Reply
 from tillage.engine.host.provider import Provider
 from tillage.engine.providers.store import Package
@@ -25,14 +25,6 @@ _CAPABILITIES, _SCHEMA_OPTIONAL = 6, 2
 
 _READ_SECONDS = 120
 _KEPT_ENVIRONMENTS = 16
-# Any variable may be a switch that changes a schema, so all count unless known not to be one.
-_NO_SWITCH = re.compile(
-    r"_|PWD|OLDPWD|SHLVL|PATH|HOME|TMPDIR|TERM.*|COLORTERM|COLUMNS|LINES|DISPLAY|WINDOWID|TMUX.*|HOSTNAME|STY"
-    r"|(SSH|XDG|DBUS|VSCODE|ITERM|KITTY|DIRENV|PYTEST|TILLAGE|TF_VAR|TF_HTTP|CI|GITLAB_USER|RUNNER|BUILD|JOB"
-    r"|ACTIONS)_.*|TF_(WORKSPACE|DATA_DIR|CLI_ARGS.*)|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID"
-    r"|GITHUB_(ACT.*|BASE_REF|ENV|EVENT.*|HEAD_REF|JOB|OUTPUT|PATH|REF.*|RUN.*|SHA|STATE|STEP.*|TRIG.*|WORK.*)"
-)
-_CREDENTIAL = re.compile(r".*(SECRET|TOKEN|PASSWORD|KEY|KEY_ID|CREDENTIALS|EXPIRATION)")
 
 
 class Split(msgspec.Struct, frozen=True):
@@ -56,35 +48,36 @@ class Schema(msgspec.Struct, frozen=True):
 
 def load(site: Site, package: Package, env: Mapping[str, str]) -> Schema | None:
     """The schema that the provider gives in this environment, or None if it cannot be hosted."""
-    path = package.home / f"schema-{environment_key(env)}"
-    if schema := _cached(path.name, package):
+    if schema := _cached(package, env):
         return schema
     with locked(package.home / "lock"):
-        if schema := _cached(path.name, package):
+        if schema := _cached(package, env):
             return schema
         if schema := _read(site, package, env):
-            for old in sorted(package.home.glob("schema-*"), key=lambda p: -p.stat().st_mtime)[
-                _KEPT_ENVIRONMENTS:
-            ]:
-                old.unlink()
-            write_atomically(path, msgspec.msgpack.encode(schema))
+            newest = sorted(package.home.glob("schema-*"), key=lambda path: -path.stat().st_mtime)
+            for path in newest[_KEPT_ENVIRONMENTS:]:
+                path.unlink()
+            switches.learn(package, env, _canonical(schema))
+            write_atomically(_path(package, env), msgspec.msgpack.encode(schema))
         return schema
 
 
-def environment_key(env: Mapping[str, str]) -> str:
-    switches = {
-        name: "" if _CREDENTIAL.fullmatch(name) and len(value) > len("enabled") else value
-        for name, value in sorted(env.items())
-        if not _NO_SWITCH.fullmatch(name)
-    }
-    return hashlib.sha256(json.dumps(switches).encode()).hexdigest()[:32]
+def _path(package: Package, env: Mapping[str, str]) -> Path:
+    return package.home / f"schema-{switches.key(package, env)}"
 
 
-def _cached(name: str, package: Package) -> Schema | None:
+def _cached(package: Package, env: Mapping[str, str]) -> Schema | None:
     try:
-        return msgspec.msgpack.decode((package.home / name).read_bytes(), type=Schema)
+        return msgspec.msgpack.decode(_path(package, env).read_bytes(), type=Schema)
     except (OSError, msgspec.DecodeError):
         return None
+
+
+def _canonical(schema: Schema) -> bytes:
+    """Equal for equal schemas, although Go writes the entries of a map in a new order each time."""
+    types = sorted((name, len(entries), zlib.crc32(entries)) for name, entries in schema.main.types.items())
+    rest = sorted(bytes(whole) for _, _, whole in _fields(schema.main.rest))
+    return repr((types, rest)).encode()
 
 
 def _read(site: Site, package: Package, env: Mapping[str, str]) -> Schema | None:
