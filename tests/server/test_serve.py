@@ -33,7 +33,7 @@ def test_the_first_start_shows_a_token_once_and_keeps_its_folder_private(tmp_pat
         (token,) = [word for word in server.output().split() if word.startswith("tlg_")]
         assert data.stat().st_mode & 0o777 == 0o700
         second = tillage("serve", "--data", data, "--no-runner", "--listen", "127.0.0.1:0", status=1)
-        assert "another server is using" in second.stderr
+        assert "another server or runner is using" in second.stderr
         assert server.stop() == 0
 
         server.start()

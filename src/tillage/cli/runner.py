@@ -1,7 +1,9 @@
 """`tillage runner`, and the options that it shares with `tillage serve`."""
 
+import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -57,12 +59,44 @@ def runner(data: Path, slots: int | None, unconfined: bool, pass_env: tuple[str,
     url, token = os.environ.get("TILLAGE_URL"), os.environ.get("TILLAGE_TOKEN")
     if not url or not token:
         raise UsageError("set TILLAGE_URL, and TILLAGE_TOKEN to a token made with `--role runner`")
+    configure_logging()
     worker = build_runner(url, token, data, slots=slots, unconfined=unconfined, pass_env=pass_env)
-    ending = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: worker.interrupt() if ending.is_set() else ending.set())
+    stopping = watch_signals(worker)
     worker.start()
     click.echo(f"Taking runs from {url}", err=True)
-    ending.wait()
+    while not worker.refusal and not stopping.wait(0.2):
+        pass
+    stopping.set()
     click.echo("Finishing applies. Signal again to stop them early, with their state saved.", err=True)
     worker.drain()
+    if worker.refusal:
+        raise worker.refusal
+
+
+def watch_signals(runner: "Runner | None") -> threading.Event:
+    stopping = threading.Event()
+
+    def respond() -> None:
+        if stopping.is_set() and runner is not None:
+            runner.interrupt()
+        stopping.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # On a thread, because the handler may run while the main thread holds a lock that `respond` needs.
+        signal.signal(number, lambda *_: threading.Thread(target=respond).start())
+    return stopping
+
+
+def configure_logging() -> None:
+    import structlog
+
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s [%(levelname)s] %(message)s")
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            # The default formatter prints each frame's variables, and with them secrets.
+            structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback),
+        ],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

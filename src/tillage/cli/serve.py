@@ -1,23 +1,13 @@
 """`tillage serve`: the server, wired to its built-in runner."""
 
 import contextlib
-import logging
 import os
-import signal
-import sys
-import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from tillage.cli.runner import build_runner, runner_options
+from tillage.cli.runner import build_runner, configure_logging, runner_options, watch_signals
 from tillage.errors import TillageError, UsageError
-
-if TYPE_CHECKING:
-    from tillage.runner.loop import Runner
-
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def _default_folder() -> Path:
@@ -51,7 +41,7 @@ def serve(
 
     if no_runner and (slots is not None or unconfined or pass_env):
         raise UsageError("--slots, --unconfined and --pass-env are for the runner that --no-runner turns off")
-    _configure_logging()
+    configure_logging()
     with contextlib.ExitStack() as opened:
         server = opened.enter_context(contextlib.closing(Server(data, Settings.from_environment())))
         socket = listener.listen(listen, behind_proxy=behind_proxy)
@@ -62,7 +52,7 @@ def serve(
             runner = build_runner(
                 url, token, folder, slots=slots, unconfined=unconfined, pass_env=pass_env, hidden=(data,)
             )
-        stopping = _watch_signals(runner)
+        stopping = watch_signals(runner)
         server.start(socket, lambda token: click.echo(f"Administrator's token, shown only now: {token}"))
         if runner is not None:
             runner.start()
@@ -77,32 +67,3 @@ def serve(
             runner.drain()
         if not stopping.is_set():
             raise TillageError("a part of the server has failed; the cause is above")
-
-
-def _watch_signals(runner: "Runner | None") -> threading.Event:
-    stopping = threading.Event()
-
-    def respond() -> None:
-        if stopping.is_set() and runner is not None:
-            runner.interrupt()
-        stopping.set()
-
-    for number in _STOP_SIGNALS:
-        # On a thread, because the handler may run while the main thread holds a lock that `respond` needs.
-        signal.signal(number, lambda *_: threading.Thread(target=respond).start())
-    return stopping
-
-
-def _configure_logging() -> None:
-    import structlog
-
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s [%(levelname)s] %(message)s")
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            # The default formatter prints each frame's variables, and with them secrets.
-            structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback),
-        ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )

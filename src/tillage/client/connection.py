@@ -19,28 +19,33 @@ _NO_PROXY = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def open_http(url: str, token: str, prefix: str = "") -> httpx.Client:
+    token = token.strip()
+    if not token or not (token.isascii() and token.isprintable()):
+        raise UsageError("set TILLAGE_TOKEN to a token of the server")
+    if not url.startswith(("http://", "https://")) or "@" in url:
+        raise UsageError("TILLAGE_URL must start with https:// or http://, and hold no user or password")
+    # Loading the trusted certificates takes longer than a request, so plain HTTP trusts none.
+    verify = True if url.startswith("https://") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return httpx.Client(
+            base_url=url + prefix,
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=httpx.Timeout(120, connect=10),
+            limits=httpx.Limits(max_connections=None),
+            verify=verify,
+            mounts=_NO_PROXY,
+        )
+    except httpx.InvalidURL as error:
+        raise UsageError(f"TILLAGE_URL is not a URL: {error}") from None
+    except OSError as error:
+        raise UsageError(f"cannot load the certificates in SSL_CERT_FILE: {error}") from None
+
+
 class Connection:
     def __init__(self, url: str | None, token: str | None) -> None:
         self.url = (url or os.environ.get("TILLAGE_URL") or DEFAULT_URL).rstrip("/")
-        token = (token or os.environ.get("TILLAGE_TOKEN", "")).strip()
-        if not token or not (token.isascii() and token.isprintable()):
-            raise UsageError("set TILLAGE_TOKEN to a token of the server")
-        if not self.url.startswith(("http://", "https://")) or "@" in self.url:
-            raise UsageError("TILLAGE_URL must start with https:// or http://, and hold no user or password")
-        # Loading the trusted certificates takes longer than a request, so plain HTTP trusts none.
-        verify = True if self.url.startswith("https://") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        try:
-            self._http = httpx.Client(
-                base_url=f"{self.url}/api/v1",
-                headers={"Authorization": f"Bearer {token}"},
-                timeout=httpx.Timeout(90, connect=10),
-                verify=verify,
-                mounts=_NO_PROXY,
-            )
-        except httpx.InvalidURL as error:
-            raise UsageError(f"TILLAGE_URL is not a URL: {error}") from None
-        except OSError as error:
-            raise UsageError(f"cannot load the certificates in SSL_CERT_FILE: {error}") from None
+        self._http = open_http(self.url, token or os.environ.get("TILLAGE_TOKEN", ""), "/api/v1")
 
     def close(self) -> None:
         self._http.close()

@@ -7,6 +7,7 @@ from typing import IO, Any
 import httpx
 
 from tillage.api.jobs import Claim, Job, Pulse, Report
+from tillage.client.connection import open_http
 from tillage.errors import TillageError
 
 
@@ -18,19 +19,14 @@ class LeaseEndedError(TillageError):
     """The job is no longer this runner's."""
 
 
-class StateLockedError(TillageError):
-    pass
+class TokenRefusedError(TillageError):
+    """The token is unknown, revoked, or lacks the role."""
 
 
 class JobsClient:
     def __init__(self, url: str, token: str) -> None:
         self.url = url.rstrip("/")
-        self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {token}"},
-            timeout=httpx.Timeout(120, connect=10),
-            limits=httpx.Limits(max_connections=None),
-            mounts={"all://127.0.0.1": None, "all://localhost": None, "all://[::1]": None},
-        )
+        self._http = open_http(self.url, token)
 
     def close(self) -> None:
         self._http.close()
@@ -88,7 +84,7 @@ class JobsClient:
     @contextmanager
     def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, self.url + path, **options) as reply:
+            with self._http.stream(method, path, **options) as reply:
                 if not reply.is_success:
                     reply.read()
                     raise _refusal(reply)
@@ -107,8 +103,10 @@ def _refusal(reply: httpx.Response) -> TillageError:
     except (ValueError, TypeError):
         body = {}
     if "Who" in body:
-        return StateLockedError(f"the state is locked by {body['Who']}. {body.get('Info', '')}".strip())
+        return TillageError(f"the state is locked by {body['Who']}. {body.get('Info', '')}".strip())
     message = str(body.get("detail") or f"the server answered {reply.status_code} {reply.reason_phrase}")
     if reply.is_server_error or reply.status_code == httpx.codes.TOO_MANY_REQUESTS:
         return UnreachableError(message)
+    if reply.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+        return TokenRefusedError(f"the server refused the token: {message}")
     return LeaseEndedError(message) if reply.status_code == httpx.codes.GONE else TillageError(message)

@@ -25,6 +25,9 @@ class Confinement:
             if name not in os.environ:
                 raise UsageError(f"--pass-env {name}: it is not set in the runner's environment")
         self._passed = {name: os.environ[name] for name in settings.pass_env}
+        # The engine must trust the server, which holds its state, as the runner does.
+        authorities = os.environ.get("SSL_CERT_FILE", "")
+        self._authorities = authorities if os.path.isfile(authorities) else None
         self._bubblewrap = None if settings.unconfined else _working_bubblewrap(settings)
 
     @property
@@ -33,6 +36,8 @@ class Confinement:
 
     def site(self, source: Path, tmp: Path, scratch: Path, hold: Sequence[int]) -> Site:
         (scratch / "home").mkdir()
+        if self._authorities:
+            shutil.copyfile(self._authorities, scratch / "ca.pem")
         if self._bubblewrap:
             return Confined(self._bubblewrap, source, scratch, tmp, hold=hold)
         return Site(source, scratch, hold=hold)
@@ -44,6 +49,7 @@ class Confinement:
             "HOME": str(site.inside(site.scratch / "home")),
             "LANG": "C.UTF-8",
             **self._passed,
+            **({"SSL_CERT_FILE": str(site.inside(site.scratch / "ca.pem"))} if self._authorities else {}),
         }
 
 

@@ -3,13 +3,13 @@
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import structlog
 
 from tillage.api.jobs import Claim, Ended, Job, Report
-from tillage.client.jobs import JobsClient, UnreachableError
+from tillage.client.jobs import JobsClient, TokenRefusedError, UnreachableError
 from tillage.engine.cache import write_atomically
 from tillage.engine.command import Stop, StoppedError
 from tillage.engine.transcript import Transcript
@@ -21,6 +21,7 @@ from tillage.runner.contact import Contact, patiently
 from tillage.runner.desk import Desk, Entry
 from tillage.runner.execution import Execution
 from tillage.runner.settings import RunnerSettings
+from tillage.sandbox.data import owned
 
 # A drain waits for the open claim, so that no job is handed to a runner that has stopped listening.
 _CLAIM_SECONDS = 2
@@ -30,11 +31,15 @@ _log = structlog.get_logger()
 
 class Runner:
     def __init__(self, url: str, token: str, settings: RunnerSettings) -> None:
-        settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        settings.folder.chmod(0o700)
+        with ExitStack() as opened:
+            self._client = JobsClient(url, token)
+            opened.callback(self._client.close)
+            opened.enter_context(owned(settings.folder))
+            self._confinement = Confinement(settings)
+            self._opened = opened.pop_all()
+        self.refusal: TokenRefusedError | None = None
+        """Set when the server refuses the runner's token, after which it claims nothing."""
         self._folder = settings.folder.resolve()
-        self._confinement = Confinement(settings)
-        self._client = JobsClient(url, token)
         self._slots = settings.slots
         self._active: dict[Job, Stop] = {}
         self._changed = threading.Condition()
@@ -56,7 +61,7 @@ class Runner:
                     stop.ask_once()
         while thread := next((thread for thread in self._threads if thread.is_alive()), None):
             thread.join()
-        self._client.close()
+        self._opened.close()
 
     def interrupt(self) -> None:
         """Have running applies stop early, saving their state."""
@@ -66,8 +71,9 @@ class Runner:
 
     def _spawn(self, work: Callable[[], None]) -> None:
         thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        self._threads = [*(other for other in self._threads if other.is_alive()), thread]
+        with self._changed:
+            thread.start()
+            self._threads = [*(other for other in self._threads if other.is_alive()), thread]
 
     def _claim(self) -> None:
         complaint = ""
@@ -78,6 +84,9 @@ class Runner:
                 return
             try:
                 job = self._client.claim(Claim(runner=socket.gethostname(), wait=_CLAIM_SECONDS))
+            except TokenRefusedError as error:
+                self.refusal = error
+                return
             except (TillageError, ValueError) as error:
                 if str(error) != complaint:
                     _log.warning("cannot claim jobs", cause=(complaint := str(error)))
@@ -103,7 +112,7 @@ class Runner:
                         desk.write(entry.model_copy(update={"ended": report}))
                 self._deliver(contact.flush)
                 self._settle(desk, report)
-        except (UnreachableError, OSError) as error:
+        except (UnreachableError, TokenRefusedError, OSError) as error:
             _log.error("a job could not be finished", run=job.run_id, cause=str(error))
         finally:
             with self._changed:
@@ -118,14 +127,14 @@ class Runner:
         except StoppedError:
             return Ended(outcome="canceled" if contact.canceled else "interrupted")
         except Exception as error:
-            cause = transcript.masker.mask(str(error))[:20_000]
+            cause = transcript.masker.mask(str(error))[:20_000].encode(errors="replace").decode()
             if not isinstance(error, TillageError | OSError):
                 _log.exception("a job broke", run=job.run_id)
                 cause = f"the runner broke with {type(error).__name__}; see its log"
             return Ended(outcome="failed", error=cause)
 
     def _recover(self, stack_id: int) -> None:
-        with desks.take(self._folder, stack_id) as desk, suppress(UnreachableError):
+        with desks.take(self._folder, stack_id) as desk, suppress(UnreachableError, TokenRefusedError):
             self._settle(desk)
 
     def _settle(self, desk: Desk, report: Report | None = None) -> None:
@@ -158,6 +167,8 @@ class Runner:
             except UnreachableError:
                 if self._draining.is_set():
                     raise
+            except TokenRefusedError:
+                raise  # the desk stays as it is, for a runner with a good token
             except TillageError as error:
                 return str(error)
             else:

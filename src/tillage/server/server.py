@@ -1,17 +1,15 @@
 """One server: its data folder, database, services, background threads and HTTP listener."""
 
 import contextlib
-import fcntl
 import socket
-import stat
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
 from pydantic import SecretStr
 
-from tillage.errors import TillageError, UsageError
+from tillage.sandbox.data import owned
 from tillage.server import monitoring, upkeep
 from tillage.server.access import routes as token_routes
 from tillage.server.access.service import Tokens
@@ -44,7 +42,7 @@ class Server:
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._settings = settings
         with contextlib.ExitStack() as opened:
-            opened.enter_context(_own(folder))
+            opened.enter_context(owned(folder))
             engine = connect(_reveal(settings.database_url), folder)
             opened.callback(engine.dispose)
             self.db = db = open_database(engine, _reveal(settings.key), folder / "key")
@@ -114,25 +112,6 @@ class Server:
         for thread in self._threads:
             thread.join()
         self._opened.close()
-
-
-@contextlib.contextmanager
-def _own(folder: Path) -> Iterator[None]:
-    """Make the data folder private, and keep other servers out of it while we live."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if folder.stat().st_mode & stat.S_ISVTX:
-            raise UsageError(f"{folder} is shared with other users; give the server a folder of its own")
-        folder.chmod(0o700)
-        lock = (folder / "lock").open("w")
-    except OSError as error:
-        raise TillageError(f"cannot use {folder} as the data folder: {error.strerror}") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TillageError(f"another server is using {folder}; stop it, or pass another --data") from None
-        yield
 
 
 def _reveal(secret: SecretStr | None) -> str | None:
