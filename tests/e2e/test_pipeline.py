@@ -17,6 +17,19 @@ from tests.engines import ENGINES, binary, mirror_of
 from tests.support import commit, git, json_lines, tillage, until, write
 
 PET = 'resource "random_pet" "a" {}\noutput "pet" { value = random_pet.a.id }'
+ENCRYPTION = """
+terraform {
+  encryption {
+    key_provider "pbkdf2" "k" {
+      passphrase = "a passphrase for tests"
+      iterations = 200000
+    }
+    method "aes_gcm" "m" { keys = key_provider.pbkdf2.k }
+    state { method = method.aes_gcm.m }
+    plan { method = method.aes_gcm.m }
+  }
+}
+"""
 BOTH = pytest.mark.parametrize("engine", ["tofu", "terraform"])
 
 
@@ -170,6 +183,40 @@ def test_a_renamed_folder_waits_until_its_state_is_moved(team):
     team.cli("stack", "move", "infra", "app", "renamed")
     team.settled("renamed", expect="unchanged")
     assert team.output("pet", "renamed") == pet
+
+
+@pytest.mark.parametrize("encryption", ["", ENCRYPTION], ids=["clear", "encrypted"])
+def test_an_orphan_is_destroyed_from_its_last_commit_and_then_holds_nothing_back(team, encryption):
+    team.serve(approve="auto").push({"旧 app/main.tf": PET + encryption})
+    last = team.settled("旧 app", expect="applied").commit
+    team.push({"旧 app/main.tf": None})
+    team.push({"alike/main.tf": PET, "unlike/main.tf": 'resource "null_resource" "a" {}'})
+    assert "same stack as 旧 app" in team.settled("alike", expect="waiting").reason
+    team.settled("unlike", expect="applied")
+
+    team.cli("run", "start", "infra", "旧 app", "--destroy")
+    run = team.approve("旧 app", allow_destroy=True)
+    assert (run.commit, run.counts.delete) == (last, 1)
+    team.push({"later/main.tf": PET})
+    team.settled("later", expect="applied")
+
+
+@BOTH
+def test_named_workspaces_in_an_s3_backend_are_told_apart_by_their_prefix(team, engine):
+    def code(prefix):
+        settings = ['bucket = "states"', 'key = "k"', 'region = "us-east-1"', "use_path_style = true"]
+        block = "\n".join([*settings, f'workspace_key_prefix = "{prefix}"'])
+        return f'{PET}\nterraform {{\nbackend "s3" {{\n{block}\n}}\n}}'
+
+    with aws.moto() as env:
+        httpx.put(f"{env['AWS_ENDPOINT_URL']}/states", trust_env=False).raise_for_status()
+        team.serve(
+            *(f"--pass-env={name}" for name in env), approve="auto", env={**env, "TILLAGE_ENGINE": engine}
+        )
+        team.push({"main.tf": code("old"), "tillage.yaml": "stacks: [{path: ., workspace: blue}]"})
+        team.settled(".", expect="applied")
+        team.push({"main.tf": code("new")})
+        assert "place in the s3 backend has changed" in team.settled(".", expect="waiting").reason
 
 
 def test_a_committed_state_is_refused_until_it_is_pushed(team, tmp_path):

@@ -183,7 +183,7 @@ class HandJob:
             method, f"/api/v1/jobs/{self.run_id}/{route}", headers=headers, **parts
         )
 
-    def plan(self, *actions, engine=TOFU, providers="locked", read=True, **backend):
+    def plan(self, *actions, engine=TOFU, providers="locked", read=True, types=("thing",), **backend):
         """Read the state, upload a bundle if there are changes, and report them."""
         held = self.state.read() if read else None
         empty = not (held and held.status_code == 200 and held.json()["resources"])
@@ -194,6 +194,7 @@ class HandJob:
             "changes": [{"address": f"thing.n{n}", "action": action} for n, action in enumerate(actions)],
             "engine": engine,
             "providers": providers,
+            "types": types,
             "backend": {
                 "type": "tillage",
                 "location": None,

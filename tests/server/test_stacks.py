@@ -105,6 +105,34 @@ def test_an_orphan_without_resources_holds_nothing_back(auto):
     assert auto.planned(RENAMED, "create").status == "applying"
 
 
+@pytest.mark.parametrize(
+    ("types", "name", "status"),
+    [
+        (["thing"], "web", "waiting"),
+        (None, "web", "waiting"),
+        (["other"], "prod/app", "waiting"),
+        (["other"], "web", "applying"),
+    ],
+)
+def test_an_orphan_holds_back_only_later_stacks_that_resemble_it(auto, types, name, status):
+    auto.applying(APP, types=types).apply()
+    auto.push({"app/main.tf": None})
+    assert auto.planned({f"{name}/main.tf": module()}, "create").status == status
+
+
+def test_a_folder_that_comes_as_another_goes_waits_whatever_it_holds(auto):
+    auto.applying(APP, types=["other"]).apply()
+    assert "same stack as app" in auto.planned(RENAMED, "create").reason
+
+
+def test_an_orphan_that_was_emptied_elsewhere_is_settled_by_a_destroy_run(auto, client, runner):
+    auto.applying(APP, **s3(auto, "key", empty=True)).end("applied")
+    auto.push({"app/main.tf": None})
+    client.start_run(auto.name, "app", destroy=True)
+    assert client.run(runner.claim().plan(**s3(auto, "key", empty=True)).run_id).status == "unchanged"
+    assert auto.planned({"web/main.tf": module()}, "create").status == "applying"
+
+
 def test_two_stacks_cannot_share_a_state(project, site, tmp_path):
     place = s3(project, "shared", empty=False)
     project.planned(APP, "update", **place)

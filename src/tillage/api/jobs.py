@@ -60,6 +60,7 @@ class Planned(_Message):
     engine: EngineVersion
     providers: str | None = Field(max_length=1_000_000, description="The lock file the plan used")
     backend: Backend
+    types: tuple[str, ...] | None = Field(default=None, description="In its code and state, if known")
 
 
 class Ended(_Message):

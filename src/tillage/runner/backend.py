@@ -106,7 +106,8 @@ def describe(workdir: Workdir, kept_by: Keeper, root: Module, job: Job, *, empty
     kind = str(recorded.get("type", "local"))
     settings = {name: value for name, value in (recorded.get("config") or {}).items() if value is not None}
     if kept_by is Keeper.OWN and kind != "local":
-        place = [kind, job.workspace, {name: settings[name] for name in sorted(_LOCATING & settings.keys())}]
+        locating = _LOCATING if job.workspace == "default" else _LOCATING | {"workspace_key_prefix"}
+        place = [kind, job.workspace, {name: settings[name] for name in locating & settings.keys()}]
         location = hashlib.sha256(json.dumps(place, sort_keys=True).encode()).hexdigest()
         return Backend(type=kind, location=location, address_supplied=False, empty=empty)
     if kind != kept_by or settings != _SETTINGS.get(kept_by):

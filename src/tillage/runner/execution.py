@@ -96,6 +96,7 @@ class Execution:
             engine=EngineVersion(name=engine.name, version=engine.version),
             providers=providers.decode(errors="replace") if providers else None,
             backend=found,
+            types=None if session.needs.types is None else tuple(sorted(session.needs.types)),
         )
 
     def apply(self) -> Ended:

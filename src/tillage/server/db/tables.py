@@ -117,6 +117,7 @@ stacks = _numbered(
     sa.Column("backend_location", sa.Text, index=True),
     sa.Column("planned_location", sa.Text, unique=True),
     _required("provisioned", sa.Boolean, False),
+    sa.Column("types", _Json(tuple[str, ...])),
     sa.Column("hold", sa.Text),
     sa.Column("empty_hold", sa.Text),
     sa.UniqueConstraint("project_id", "name"),

@@ -1,6 +1,7 @@
 """Decides, from plain values, whether a plan is still good and whether a person must see it."""
 
 from collections.abc import Sequence
+from posixpath import basename
 
 from tillage.api.jobs import Backend, Planned
 from tillage.engine import guards
@@ -32,14 +33,28 @@ def doubt_about_emptiness(stack: Stack, backend: Backend, former_selves: Sequenc
     if backend.type != "tillage" and not stack.state_empty:
         return f"the state in the {backend.type} backend is empty, but Tillage holds one for this stack"
     if former_selves:
-        names = ", ".join(former_selves[:_NAMED]) + (" and others" if len(former_selves) > _NAMED else "")
-        return (
-            f"the state is empty, and this folder may be the same stack as {names}; "
-            "if it was renamed, carry the state over with `tillage stack move`"
-        )
+        return maybe_renamed(former_selves)
     if backend.address_supplied:
         return "the state is empty, and the `http` backend has no address, so its state may be elsewhere"
     return stack.empty_hold
+
+
+def resembles(stack: Stack, plan: Planned, orphan: Stack) -> bool:
+    """Whether a stack with an empty state may be the orphan under a new name."""
+    if orphan.types is None or basename(stack.name) == basename(orphan.name):
+        return True
+    # By type, since a rename may come with `moved` blocks that change every address.
+    return not {step for change in plan.changes for step in change.address.split(".")}.isdisjoint(
+        orphan.types
+    )
+
+
+def maybe_renamed(former_selves: Sequence[str]) -> str:
+    names = ", ".join(former_selves[:_NAMED]) + (" and others" if len(former_selves) > _NAMED else "")
+    return (
+        f"the state is empty, and this folder may be the same stack as {names}; "
+        "if it was renamed, carry the state over with `tillage stack move`"
+    )
 
 
 def reasons_to_wait(run: Run, stack: Stack, plan: Planned) -> list[str]:

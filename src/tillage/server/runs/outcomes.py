@@ -12,7 +12,7 @@ from tillage.server.projects.records import Project
 from tillage.server.runs import holds
 from tillage.server.runs.records import Lease, Run, saved_plan
 from tillage.server.runs.transitions import SERVER, record, transition
-from tillage.server.stacks.records import HAS_RESOURCES, Stack, add_hold, moved_from
+from tillage.server.stacks.records import Stack, add_hold, moved_from
 from tillage.server.states import locks
 
 PLAN_ATTEMPTS = 3
@@ -87,7 +87,8 @@ def fell_silent(tx: Tx, run: Run, lease: Lease) -> None:
 
 def applying(tx: Tx, stack: Stack, plan: Planned) -> None:
     """From here on resources may exist, whatever the apply reports."""
-    _locate(tx, tx.change(stack, provisioned=True), plan.backend)
+    types = None if plan.types is None or stack.types is None else tuple(sorted({*plan.types, *stack.types}))
+    _locate(tx, tx.change(stack, provisioned=True, types=types), plan.backend)
 
 
 def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None:
@@ -95,7 +96,7 @@ def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None
     reason = "\n".join(holds.reasons_to_wait(run, stack, plan)) or None
     if not plan.has_changes:
         if stack.empty_hold is None:
-            _accept(tx, stack, plan)
+            tx.change(_accept(tx, stack, plan), provisioned=stack.provisioned and not run.destroy)
         transition(tx, run, "unchanged", lease.runner)
     elif approval == "never":
         transition(tx, run, "planned", lease.runner)
@@ -108,11 +109,14 @@ def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None
 def _learn(tx: Tx, run: Run, stack: Stack, plan: Planned) -> Stack:
     """Keep what any plan shows about its stack, whether or not it is approved."""
     backend = plan.backend
-    doubt = holds.doubt_about_emptiness(stack, backend, _former_selves(tx, stack) if backend.empty else ())
+    doubt = holds.doubt_about_emptiness(stack, backend, _former_selves(tx, stack, plan))
     provisioned = stack.provisioned or (backend.type != "tillage" and not backend.empty)
     stack = tx.change(stack, empty_hold=doubt, planned_location=backend.location, provisioned=provisioned)
     if not backend.empty:
         stack = _locate(tx, stack, backend)
+    # A plan against the wrong, empty state says nothing of the resources in the right one.
+    if not (backend.empty and stack.has_resources):
+        stack = tx.change(stack, types=plan.types)
     if stack.pinned_engine is None or (run.upgrade and not stack.accepted):
         stack = _pin(tx, stack, plan)
     return stack
@@ -140,14 +144,17 @@ def _applied(tx: Tx, run: Run, stack: Stack) -> None:
     tx.change(
         _accept(tx, stack, plan),
         provisioned=plan.backend.type != "tillage" and not run.destroy,
+        types=() if run.destroy else plan.types,  # an encrypted state never looks empty
         empty_hold=None,
         hold=None if stack.hold == run.known_hold else stack.hold,
     )
 
 
-def _former_selves(tx: Tx, stack: Stack) -> list[str]:
-    orphans = sa.select(stacks.c.name).where(stacks.c.project_id == stack.project_id, stacks.c.orphaned)
-    names = list(tx.execute(orphans.where(HAS_RESOURCES).order_by(stacks.c.name)).scalars())
+def _former_selves(tx: Tx, stack: Stack, plan: Planned) -> list[str]:
+    if stack.orphaned or not plan.backend.empty:
+        return []
+    orphans = tx.all(Stack, stacks.c.project_id == stack.project_id, stacks.c.orphaned)
+    names = sorted(each.name for each in orphans if each.has_resources and holds.resembles(stack, plan, each))
     moved = None if stack.accepted else moved_from(tx, stack.project_id, stack.name)
     return list(dict.fromkeys([moved.name, *names])) if moved else names
 

@@ -5,6 +5,7 @@ import time
 import sqlalchemy as sa
 
 from tillage.api.runs import UNFINISHED
+from tillage.errors import UsageError
 from tillage.server.db.database import Tx
 from tillage.server.db.tables import dependencies, leases, runs, stacks
 from tillage.server.projects.records import Project
@@ -43,15 +44,16 @@ def enqueue(
     upgrade: bool = False,
     needs_person: bool = False,
 ) -> Run:
-    """Pin the project's commit and the stack's settings in a new run."""
+    """Pin the project's commit, or an orphan's last, and the stack's settings in a new run."""
+    source = _last_run(tx, stack) if stack.orphaned else project
     now = time.time()
     run = tx.add(
         Run,
         project_id=project.id,
         stack_id=stack.id,
         status="queued",
-        commit=project.commit,
-        subject=project.subject,
+        commit=source.commit,
+        subject=source.subject,
         code=stack.code,
         destroy=destroy,
         upgrade=upgrade,
@@ -62,6 +64,14 @@ def enqueue(
     record(tx, run, "queued", who)
     tx.news.add(JOBS_TOPIC)
     return run
+
+
+def _last_run(tx: Tx, stack: Stack) -> Run:
+    # After a move, some of a stack's runs are of another folder.
+    own = (run for run in tx.all(Run, runs.c.stack_id == stack.id) if run.code == stack.code)
+    if last := max(own, key=lambda run: run.id, default=None):
+        return last
+    raise UsageError(f"{stack.name} has never had a run; restore its folder to destroy it")
 
 
 def supersede(tx: Tx, stack: Stack, reason: str, *, spare_approved: bool = False) -> None:

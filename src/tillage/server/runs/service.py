@@ -39,8 +39,9 @@ class Runs:
             stack = named_stack(tx, project.id, new.stack)
             if stack is None:
                 raise NotFoundError(f"{project.name} has no stack {new.stack!r}; see `tillage stack list`")
-            if not stack.active or project.commit is None:
-                raise UsageError(f"{stack.name} has no code at the last commit that was polled")
+            if not (stack.active or (stack.orphaned and new.destroy)) or project.commit is None:
+                hint = "; an orphan can be destroyed, with --destroy, or moved" if stack.orphaned else ""
+                raise UsageError(f"{stack.name} has no code at the last commit that was polled{hint}")
             queue.supersede(tx, stack, f"superseded by a run that {actor.name} started", spare_approved=True)
             run = queue.enqueue(
                 tx,

@@ -41,6 +41,8 @@ class Stack:
     """Where the latest plan looked for it."""
     provisioned: bool
     """There may be resources that the state held by Tillage does not show."""
+    types: tuple[str, ...] | None
+    """The types that its resources may have, going by its latest plan; None if unknown."""
     hold: str | None
     """Why plans wait for a person, one reason a line, until one that a person approved is applied."""
     empty_hold: str | None
@@ -51,14 +53,15 @@ class Stack:
         return self.code is not None and not self.orphaned
 
     @property
+    def has_resources(self) -> bool:
+        return self.provisioned or not self.state_empty
+
+    @property
     def providers_blob(self) -> str:
         return self.blob("providers")
 
     def blob(self, name: str) -> str:
         return f"{blob_prefix(self.project_id)}stack/{self.id}/{name}"
-
-
-HAS_RESOURCES = ~stacks.c.state_empty | stacks.c.provisioned
 
 
 def named_stack(tx: Tx, project_id: int, name: str) -> Stack | None:

@@ -61,6 +61,7 @@ def upgrade() -> None:
         sa.Column("backend_location", sa.Text(), nullable=True),
         sa.Column("planned_location", sa.Text(), nullable=True),
         sa.Column("provisioned", sa.Boolean(), nullable=False),
+        sa.Column("types", sa.JSON(), nullable=True),
         sa.Column("hold", sa.Text(), nullable=True),
         sa.Column("empty_hold", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
