@@ -3,6 +3,8 @@
 import io
 import shutil
 import socket
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -112,3 +114,21 @@ def test_a_bundle_keeps_programs_and_links_of_both_kinds(tmp_path):
     assert (after / "d/script").stat().st_mode & 0o777 == 0o755
     assert (after / "d/twin").read_text() == (after / "d/名 字").read_text() == "text"
     assert (after / "d/link").readlink() == Path("/etc/passwd")
+
+
+def test_a_scratch_folder_is_removed_whatever_its_modes_and_no_link_in_it_is_followed():
+    script = """if True:
+        import os
+        from tillage.sandbox.site import scratch_folder
+
+        if os.getuid() == 0:  # modes do not hinder root
+            os.setuid(65534)
+        with scratch_folder() as other:
+            (other / "file").touch(0o600)
+            with scratch_folder() as scratch:
+                (scratch / "closed").mkdir()
+                (scratch / "closed/link").symlink_to(other / "file")
+                (scratch / "closed").chmod(0o500)
+            print(scratch.exists(), oct((other / "file").stat().st_mode))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "0o100600"]

@@ -27,8 +27,8 @@ class Lifeline:
             start_new_session=True,
         )
 
-    def release(self) -> None:
-        self._shell.communicate(b"\n")
+    def release(self, *, run: bool = False) -> None:
+        self._shell.communicate(b"" if run else b"\n")
 
 
 class Process:

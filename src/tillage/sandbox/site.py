@@ -1,6 +1,7 @@
 """Where a run's processes start. This site confines nothing; `bubblewrap` has the one that does."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -75,9 +76,11 @@ class Site:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A private folder for sockets and saved plans, removed even if this process is killed."""
-    with tempfile.TemporaryDirectory(prefix="tillage-", ignore_cleanup_errors=True) as name:
-        lifeline = Lifeline('rm -rf -- "$1"', name)
-        try:
-            yield Path(name).resolve()
-        finally:
-            lifeline.release()
+    # Not `TemporaryDirectory`: before Python 3.11.8, it changes modes through links that a run left.
+    folder = Path(tempfile.mkdtemp(prefix="tillage-")).resolve()
+    lifeline = Lifeline('chmod -R u+rwX "$1"; rm -rf "$1"', str(folder))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        lifeline.release(run=folder.exists())
