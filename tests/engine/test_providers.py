@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests import programs
 from tests.engine.mirror import network_mirror
 from tests.engines import binary, mirror_of
-from tests.support import TILLAGE, json_lines, tillage, write
+from tests.support import TILLAGE, commit, json_lines, tillage, write
 from tillage.engine.providers import lockfile
 from tillage.engine.providers.lockfile import Entry
 from tillage.errors import TillageError
@@ -186,3 +186,23 @@ def test_an_address_never_leaves_the_store(source):
         return
     assert len(parts) == 3
     assert not {"..", "/"} & set(parts)
+
+
+@pytest.mark.parametrize("engine", ["tofu", "terraform"])
+def test_a_downloaded_module_that_is_no_longer_called_has_no_say(tmp_path, engine):
+    commit(tmp_path / "old", {"main.tf": needing("3.3.0")})
+    commit(tmp_path / "new", {"main.tf": 'resource "random_pet" "a" {}'})
+    old, new = (f'module "{name}" {{ source = "git::file://{tmp_path}/{name}" }}' for name in ("old", "new"))
+    files = {"old.tf": old, "main.tf": 'module "inner" { source = "./inner" }', "inner/main.tf": new}
+    stack = write(tmp_path / "stack", files)
+    tillage("plan", stack, env={"TILLAGE_ENGINE": engine})
+    tillage("plan", write(stack, {"old.tf": None}), env={"TILLAGE_ENGINE": engine})
+    assert locked(stack).version == "3.9.0"
+
+
+def test_a_linked_lock_file_that_needs_no_change_stays_a_link(tmp_path):
+    first, second = (write(tmp_path / name, {"main.tf": needing("3.3.0")}) for name in "ab")
+    tillage("plan", first)
+    (second / LOCK).symlink_to(first / LOCK)
+    tillage("plan", second)
+    assert (second / LOCK).is_symlink()

@@ -28,16 +28,24 @@ class Configuration:
 def read(tree: Tree, folder: str, engine: Engine, manifest: bytes | None = None) -> Configuration:
     """Follow local calls, and the downloaded modules that the engine's `modules.json` lists."""
     home = resolve(tree, folder).path
-    installed = [entry["Dir"] for entry in json.loads(manifest)["Modules"]] if manifest else []
-    pending = [home, *(resolve(tree, path, home).path for path in installed)]
+    # The manifest still lists modules that are no longer called, so only a call may lead to an entry.
+    installed = {entry["Key"]: entry["Dir"] for entry in json.loads(manifest)["Modules"]} if manifest else {}
+    of_tests = [key for key in installed if key.startswith("test.")]
+    pending = [("", home), *((key, resolve(tree, installed[key], home).path) for key in of_tests)]
     modules: dict[str, Module] = {}
     while pending:
-        if (path := pending.pop()) not in modules:
-            modules[path] = module = read_module(tree, path, engine)
-            for call in module.calls:
-                if call.source and call.is_local:
-                    source = posixpath.normpath(call.source.replace("\\", "/"))
-                    pending.append(resolve(tree, source, path).path)
+        key, path = pending.pop()
+        if path not in modules:
+            modules[path] = read_module(tree, path, engine)
+        elif key not in installed:
+            continue
+        for call in modules[path].calls:
+            called = f"{key}.{call.name}" if key else call.name
+            if call.source and call.is_local:
+                source = posixpath.normpath(call.source.replace("\\", "/"))
+                pending.append((called, resolve(tree, source, path).path))
+            elif called in installed:
+                pending.append((called, resolve(tree, installed[called], home).path))
     providers: dict[str, tuple[str, ...]] = {}
     doubtful = any(module.broken for module in modules.values())
     for module in modules.values():
