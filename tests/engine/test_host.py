@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 
 import psutil
 import pytest
@@ -195,3 +196,11 @@ def test_the_plain_engine_works_in_the_folder_afterwards(tmp_path, engine):
     subprocess.run([ENGINES[engine], "plan", "-detailed-exitcode"], cwd=stack, check=True)
     subprocess.run([ENGINES[engine], "init", f"-plugin-dir={programs.PLUGINS}"], cwd=stack, check=True)
     assert (stack / ".terraform.lock.hcl").read_text() == lock
+
+
+def test_a_temporary_folder_too_deep_for_our_sockets_leaves_providers_to_the_engine(tmp_path, spy):
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        deep = f"{short}/".ljust(80, "x")
+        os.mkdir(deep)
+        assert counts(write(tmp_path / "stack", {"main.tf": NULL}), env={"TMPDIR": deep}) == {"create": 1}
+    assert spy.hosted("plan") == [set()]

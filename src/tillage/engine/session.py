@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -21,7 +21,7 @@ from tillage.errors import TillageError
 if TYPE_CHECKING:
     from tillage.engine.plan import Plan
 
-_CHANGES = 2
+_FAILED, _CHANGES = 1, 2
 _SCHEMA_MISS = re.compile(
     r"no schema (available|found)|does not support (resource|data|ephemeral|action|list)"
     r"|(invalid|unsupported|unknown) (managed |ephemeral )?(resource|data source|action)"
@@ -77,7 +77,7 @@ class Session:
         else:
             config = initializer.choose_providers(config, pins or {})
             hosted = not config.doubtful and not _wants_provider_logs(self._workdir.env)
-            if hosted and planning:
+            if hosted and planning and self._host.has_room_for_sockets:
                 self._host.start_ahead(initializer.packages(config.providers), validating=True)
             contents = initializer.finish(state)
             if hosted and contents:
@@ -127,14 +127,26 @@ class Session:
         self._host.stop()
         # A provisioner inherits the engine's environment. If it ran an engine of its own, that one
         # would attach to our providers, with this stack's credentials.
-        with self.hosting(enabled=not self.needs.runs_commands) as env:
-            result = workdir.run(args, env, self._transcript.say)
+        try:
+            with self.hosting(enabled=not self.needs.runs_commands) as env:
+                result = workdir.run(args, env, self._transcript.hold_ending)
+        finally:
+            if ending := self._transcript.take():
+                self._learn_new_secrets()
+                self._transcript.say(ending)
         workdir.checked(result)
+
+    def _learn_new_secrets(self) -> None:
+        """Those that an apply has made, such as a random password, are in no plan."""
+        with suppress(TillageError, OSError):
+            unused = self._host.standing_in(self._initializer.resolved)
+            if contents := self._initializer.read_state(None, unused):
+                self._transcript.masker.add(contents.secrets)
 
     @contextmanager
     def hosting(self, *, enabled: bool = True) -> Iterator[Mapping[str, str]]:
-        packages = self._initializer.packages(self.needs.providers if enabled else ())
-        if packages:
+        packages = self._initializer.packages(self.needs.providers)
+        if enabled and packages and self._host.has_room_for_sockets:
             with self._host.serving(packages, self.needs.types) as env:
                 yield env
         else:
@@ -149,15 +161,23 @@ class Session:
         args = ["plan", "-input=false", "-detailed-exitcode", *options.variables, *options.plan]
         with self.hosting() as env:
             result = workdir.run([*args, f"-out={self._plan_name}"], env, self._transcript.hold)
+        if result.status == _FAILED and self.plan_file.exists():
+            # The engine saves a failed plan too, and its errors may quote that plan's secrets.
+            with suppress(TillageError):
+                self._show(has_changes=False)
         if result.status != _CHANGES or not self.plan_file.exists():
             workdir.checked(result)
+        return self._show(has_changes=result.status == _CHANGES)
+
+    def _show(self, *, has_changes: bool) -> "Plan":
+        workdir, options = self._workdir, self._options
         # No confined process of the plan is alive by now, so what is shown is what would be applied.
         variables = options.variables if workdir.since(tofu="1.8.0", terraform=None) else []
         with self.hosting() as env:
             shown = workdir.capture(["show", "-json", *variables, self._plan_name], env)
         from tillage.engine import plan
 
-        found = plan.read(shown, has_changes=result.status == _CHANGES)
+        found = plan.read(shown, has_changes=has_changes)
         self._transcript.masker.add(found.secrets)
         return found
 

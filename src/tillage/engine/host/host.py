@@ -1,6 +1,7 @@
 """Hosts a run's providers for one engine command at a time."""
 
 import json
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 SMALL_BYTES = 64 << 20
 # When the engine cannot reach a provider it kills the process id it was given. No process has this one.
 _NO_PID = 2**31 - 1
+# A socket's path has at most 103 bytes on macOS, and a provider adds up to 17 to its folder's.
+_LONGEST_FOLDER = 86
 
 
 class Host:
@@ -33,6 +36,10 @@ class Host:
         self._pools: dict[Package, Pool] = {}
         self._leaving: list[Provider] = []
         self._schemas: dict[Package, Schema | None] = {}
+
+    @property
+    def has_room_for_sockets(self) -> bool:
+        return len(os.fsencode(self._site.scratch)) <= _LONGEST_FOLDER
 
     def start_ahead(self, packages: Iterable[Package], *, validating: bool) -> None:
         """Start what the next command will need. Only a relay can reuse the process that validated."""
