@@ -266,3 +266,82 @@ def test_a_secret_that_a_provider_copies_into_a_plain_attribute_is_masked(tmp_pa
 def test_bad_usage_is_named(tmp_path, arguments, cause):
     write(tmp_path, {"a/main.tf": ONE, "empty/README": ""})
     assert cause in tillage(*arguments, cwd=tmp_path, status=2).stderr
+
+
+FAILING = 'data "external" "a" {{ program = ["sh", "-c", "echo wrong: {} >&2; exit 1"] }}'
+
+
+@pytest.mark.usefixtures("engine")
+def test_a_secret_in_the_error_of_a_failed_plan_is_masked(tmp_path):
+    write(tmp_path, {"main.tf": 'variable "p" { sensitive = true }\n' + FAILING.format("${var.p}")})
+    done = tillage("plan", tmp_path, env={"TF_VAR_p": "hunter2hunter2"}, status=1)
+    assert "wrong: ***" in done.stdout
+    assert "hunter2" not in done.stdout + done.stderr
+
+
+@pytest.mark.usefixtures("engine")
+@pytest.mark.parametrize(
+    ("use", "status"), [(FAILING, 1), ('output "a" {{ value = nonsensitive("wrong: {}") }}', 0)]
+)
+def test_a_secret_that_the_apply_itself_makes_is_masked(tmp_path, use, status):
+    code = 'resource "random_password" "a" {\n length = 20\n special = false\n}\n'
+    write(tmp_path, {"main.tf": code + use.format("${random_password.a.result}")})
+    done = tillage("apply", tmp_path, "--auto-approve", status=status)
+    (made,) = (each for each in state(tmp_path)["resources"] if each["type"] == "random_password")
+    assert "wrong: ***" in done.stdout
+    assert made["instances"][0]["attributes"]["result"] not in done.stdout + done.stderr
+
+
+def test_a_mistyped_workspace_is_refused_as_the_engines_init_refuses_it(tmp_path):
+    write(tmp_path, {"main.tf": 'terraform {\n backend "local" {}\n}\n' + ONE})
+    tillage("exec", tmp_path, "--", "workspace", "new", "prod", env={"TILLAGE_ENGINE": "terraform"})
+    env = {"TILLAGE_ENGINE": "terraform", "TF_WORKSPACE": "prdo"}
+    assert "does not exist" in tillage("apply", tmp_path, "--auto-approve", env=env, status=1).stderr
+    assert not list(tmp_path.glob("terraform.tfstate.d/prdo/*"))
+
+
+@pytest.mark.usefixtures("engine")
+def test_exec_can_repair_a_state_that_stops_init(tmp_path):
+    tillage("apply", write(tmp_path, {"main.tf": 'resource "random_pet" "a" {}'}), "--auto-approve")
+    broken = (tmp_path / "terraform.tfstate").read_text().replace("hashicorp/random", "gone/random")
+    write(tmp_path, {"terraform.tfstate": broken})
+    tillage("plan", tmp_path, status=1)
+    tillage(
+        "exec",
+        tmp_path,
+        "--",
+        "state",
+        "replace-provider",
+        "-auto-approve",
+        "gone/random",
+        "hashicorp/random",
+    )
+    assert tillage("plan", tmp_path).stdout.endswith("unchanged\n")
+
+
+@pytest.mark.parametrize("option", ["-destroy", "--destroy", "-destroy=true"])
+def test_stacks_are_destroyed_before_their_dependencies(tmp_path, option):
+    write(tmp_path, {"tillage.yaml": "stacks:\n- {path: b, depends_on: [a]}", "a/m.tf": ONE, "b/m.tf": ONE})
+    done = tillage("plan", "--json", "--jobs", "1", "--", option, cwd=tmp_path)
+    assert list(statuses(done)) == ["b", "a"]
+
+
+def test_output_is_utf_8_in_any_locale(tmp_path):
+    write(tmp_path, {"main.tf": 'output "a" { value = "中文" }'})
+    assert "中文" in tillage("plan", tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+@pytest.mark.parametrize(("sink", "status", "said"), [("| true", 0, ""), ("> /dev/full", 1, "No space left")])
+def test_output_that_cannot_be_written_does_not_stop_an_apply(tmp_path, monkeypatch, sink, status, said):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    command = ["bash", "-o", "pipefail", "-c", f'"$0" apply . --auto-approve {sink}', TILLAGE]
+    done = subprocess.run(command, cwd=write(tmp_path, {"main.tf": ONE}), capture_output=True, text=True)
+    assert done.returncode == status
+    assert said in done.stderr
+    assert state(tmp_path)["resources"]
+
+
+def test_a_failure_points_to_state_that_the_engine_could_not_save(tmp_path):
+    write(tmp_path, {"main.tf": "resource {", "errored.tfstate": "{}"})
+    (result,) = json_lines(tillage("plan", tmp_path, "--json", status=1))
+    assert "errored.tfstate" in result["error"]

@@ -115,7 +115,8 @@ class Initializer:
     def _init(self, sources: list[str], env: Mapping[str, str]) -> command.Result:
         args = ["init", "-input=false", "-no-color", *sources, *self._options.init, *self._options.variables]
         result = self._workdir.run(args, env)
-        if result.status and "TF_WORKSPACE" in self._workdir.env and _NO_WORKSPACE.search(result.text):
+        configured = "TF_WORKSPACE" in self._workdir.env and self._workdir.may_create_workspace
+        if result.status and configured and _NO_WORKSPACE.search(result.text):
             # The backend makes a workspace when it is first used, but `init` insists on finding it.
             return self._workdir.run(args, {**env, "TF_WORKSPACE": "default"})
         return result

@@ -29,6 +29,7 @@ _SWITCHES = {
     "concise": _BOTH,
     "no-color": _BOTH,
 }
+_DESTROY = ("-destroy", "-destroy=true", "-destroy=t", "-destroy=1")
 _INSTEAD = {
     "auto-approve": "use --auto-approve, before the `--`",
     "detailed-exitcode": "use --detailed-exitcode, before the `--`",
@@ -44,6 +45,10 @@ class Options:
     init: list[str] = field(default_factory=list)
     plan: list[str] = field(default_factory=list)
     apply: list[str] = field(default_factory=list)
+
+    @property
+    def destroys(self) -> bool:
+        return any(option.lower() in _DESTROY for option in self.plan)
 
 
 def parse(arguments: Iterable[str]) -> Options:

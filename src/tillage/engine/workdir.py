@@ -23,6 +23,8 @@ class Workdir:
     stop: command.Stop
     reads: list[Path] = field(default_factory=list)
     """Provider packages that the engine may have to start itself."""
+    may_create_workspace: bool = True
+    """False if `TF_WORKSPACE` was typed and not configured: a slip must not select an empty state."""
 
     @property
     def tree(self) -> DiskTree:

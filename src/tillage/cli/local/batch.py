@@ -13,6 +13,7 @@ from tillage.cli.local import runs
 from tillage.cli.local.runs import Outcome, Request
 from tillage.cli.local.screen import Screen
 from tillage.cli.local.targets import Target
+from tillage.engine import options
 from tillage.engine.command import Stop
 
 _GOOD = ("planned", "unchanged", "applied")
@@ -32,17 +33,17 @@ class Batch:
             target: [named[key] for name in target.stack.depends_on if (key := (target.root, name)) in named]
             for target in targets
         }
-        if "-destroy" in request.arguments:
-            after = self._before
-            self._before = {
-                target: [other for other in targets if target in after[other]] for target in targets
-            }
+        if options.parse(request.arguments).destroys:
+            after, self._before = self._before, {target: [] for target in targets}
+            for target in targets:
+                for other in after[target]:
+                    self._before[other].append(target)
         self._ended: dict[Target, tuple[runs.Status, int]] = {}
 
     @property
     def exit_status(self) -> int:
         statuses = {status for _, status in self._ended.values()}
-        return min(statuses - {0}, default=1 if self._stop.requested else 0)
+        return min(statuses - {0}, default=1 if self._stop.requested or self._screen.write_error else 0)
 
     @property
     def has_changes(self) -> bool:

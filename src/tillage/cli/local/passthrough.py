@@ -14,10 +14,11 @@ from tillage.cli.local.batch import stopping_on_signals
 from tillage.cli.local.targets import Target
 from tillage.engine.command import Stop
 from tillage.engine.transcript import Transcript
-from tillage.errors import RefusedError, UsageError
+from tillage.errors import RefusedError, TillageError, UsageError
 
 _NEED_NO_INIT = ("init", "fmt", "version", "get", "login", "logout", "metadata")
 _NEED_ONLY_THE_STATES_TYPES = ("output", "state")
+_REPAIR = ("force-unlock", "state", "workspace")
 _TAKE_VARIABLES = ("console", "import", "plan", "refresh", "test")
 
 
@@ -34,7 +35,14 @@ def execute(target: Target, arguments: Sequence[str]) -> int:
     with runs.opened(target, [], stop, transcript) as (session, workdir, config):
         if name not in _NEED_NO_INIT and not (name == "providers" and rest[:1] == ["lock"]):
             with stopping_on_signals(stop):
-                session.initialize(config, state=runs.local_state(workdir, config), planning=False)
+                try:
+                    session.initialize(config, state=runs.local_state(workdir, config), planning=False)
+                except TillageError as error:
+                    # What stops `init` may be what this command is to repair. The engine itself
+                    # refuses it if the backend is not set up.
+                    if name not in _REPAIR or stop.requested:
+                        raise
+                    transcript.say(f"tillage: running `{name}` although `init` failed: {error}\n")
             stop.check()
         if name == "init":
             rest = [*session.sources.init_options, *rest]

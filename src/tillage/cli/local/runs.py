@@ -76,7 +76,11 @@ def run(
         return Outcome("discarded", plan, str(error).removeprefix(f"{target.name}: "), error.exit_status)
     except (TillageError, OSError) as error:
         status: Status = "canceled" if isinstance(error, StoppedError) else "failed"
-        return Outcome(status, plan, transcript.masker.mask(str(error)), getattr(error, "exit_status", 1))
+        cause = transcript.masker.mask(str(error))
+        # After Ctrl-C under --json, none of the engine's own words about this file are shown.
+        if os.path.exists(target.folder / "errored.tfstate"):
+            cause += "\nThe folder holds errored.tfstate, a state that the engine could not save."
+        return Outcome(status, plan, cause, getattr(error, "exit_status", 1))
 
 
 @contextmanager
@@ -92,7 +96,8 @@ def opened(
     engine, config = choose(DiskTree(target.root), stack.path, wanted, Preference(), cache)
     chosen = options.parse([*(f"-var-file={name}" for name in stack.var_files), *arguments])
     with scratch_folder() as scratch:
-        workdir = Workdir(Site(target.root, scratch, attended=True), target.folder, engine, env, stop)
+        site = Site(target.root, scratch, attended=True)
+        workdir = Workdir(site, target.folder, engine, env, stop, may_create_workspace=bool(stack.workspace))
         with Session(
             workdir, Sources.of(env, engine.name), cache, transcript, chosen, plain=plain
         ) as session:

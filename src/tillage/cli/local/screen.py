@@ -28,6 +28,7 @@ class Screen:
         self._engine_shown = asks or not as_json
         self._stream = sys.stderr if as_json else sys.stdout
         self.colour = self._stream.isatty() and not os.environ.get("NO_COLOR")
+        self.write_error: str | None = None
         self._lock = threading.RLock()
         self._asking = threading.Lock()
         self._withheld: list[tuple[TextIO, str]] | None = None
@@ -87,6 +88,8 @@ class Screen:
         )
         for name, error in self._errors.items():
             self.note(f"tillage: {name}: {error}")
+        if self.write_error:
+            self.note(f"tillage: some output could not be written: {self.write_error}")
 
     def _styled(self, text: str, colour: str | None) -> str:
         return click.style(text, fg=colour) if self.colour else text
@@ -96,10 +99,16 @@ class Screen:
             if self._withheld is not None:
                 self._withheld.append((stream, text))
                 return
-            # A reader that has gone away, as `| head` does, is no reason to break off an apply.
-            with suppress(OSError, RuntimeError):
-                stream.write(text)
-                stream.flush()
+            # Unbuffered UTF-8, as the engine writes it. No failure here may break off an apply.
+            data = memoryview(text.encode(errors="surrogateescape"))
+            try:
+                while data:
+                    select.select([], [stream], [])
+                    data = data[os.write(stream.fileno(), data) :]
+            except BrokenPipeError:
+                pass  # the reader has had enough, as with `| head`
+            except OSError as error:
+                self.write_error = error.strerror
 
 
 def _describe(plan: "Plan") -> str:
