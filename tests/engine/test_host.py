@@ -180,7 +180,7 @@ def test_sockets_are_private_and_nothing_outlives_a_killed_tillage(tmp_path, spy
         until((stack / "started").exists)
         (attachment,) = json.loads(spy.log.read_text().splitlines()[-1].split(" ", 1)[1]).values()
         assert attachment["Addr"]["Network"] == "unix"
-        scratch = os.path.dirname(os.path.dirname(attachment["Addr"]["String"]))
+        scratch = os.path.dirname(attachment["Addr"]["String"])
         assert os.stat(scratch).st_mode & 0o777 == 0o700
         children = psutil.Process(running.pid).children()
         running.send_signal(signal.SIGKILL)

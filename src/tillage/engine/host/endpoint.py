@@ -43,9 +43,11 @@ class Endpoint:
 
     def close(self) -> None:
         self._closing = True
-        # Only a connection wakes `accept` on every system.
-        with socket.socket(socket.AF_UNIX) as wake, suppress(OSError):
-            wake.connect(str(self._path))
+        try:
+            self._listener.shutdown(socket.SHUT_RDWR)
+        except OSError:  # on macOS, only a connection wakes `accept`
+            with socket.socket(socket.AF_UNIX) as wake, suppress(OSError):
+                wake.connect(str(self._path))
         self._thread.join(1)
         self._listener.close()
         for connection in self._connections:

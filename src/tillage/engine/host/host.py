@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from contextlib import ExitStack, contextmanager
@@ -59,17 +58,14 @@ class Host:
         from tillage.engine.host.endpoint import Endpoint
 
         with ExitStack() as stack:
-            sockets = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(dir=self._site.scratch, prefix=""))
-            )
             served = {}
             endpoints = stack.enter_context(ExitStack())
             stack.callback(self.stop, wait=self._site.confined)
-            for number, package in enumerate(packages):
+            for package in packages:
                 if package not in self._schemas:
                     self._schemas[package] = schema.load(self._site, package, self._env)
                 if known := self._schemas[package]:
-                    path = sockets / str(number)
+                    path = self._site.scratch / os.urandom(5).hex()
                     small = package.size < SMALL_BYTES
                     endpoints.callback(Endpoint(path, self._pool(package), known, types, splice=small).close)
                     served[package.address] = (known.protocol, self._site.live_pid, self._site.inside(path))
