@@ -5,22 +5,25 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import basics, plans
+from benchmarks import basics, plans, states
 from tests import aws, programs
 from tests.support import isolated_environment
 
 PLANS = {case.__name__: case for case in (plans.warm, plans.server, plans.twenty, plans.cold, plans.large)}
-BASICS = {case.__name__: case for case in (basics.find, basics.start, basics.idle)}
+OTHERS = {
+    case.__name__: case
+    for case in (states.cycles, states.versions, states.memory, basics.find, basics.start, basics.idle)
+}
 
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", help=f"Any of {', '.join(PLANS | BASICS)}. Default: all.")
+    parser.add_argument("cases", nargs="*", help=f"Any of {', '.join(PLANS | OTHERS)}. Default: all.")
     parser.add_argument("--engine", choices=["tofu", "terraform"], action="append")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    cases = options.cases or [*PLANS, *BASICS]
-    if unknown := set(cases) - {*PLANS, *BASICS}:
+    cases = options.cases or [*PLANS, *OTHERS]
+    if unknown := set(cases) - {*PLANS, *OTHERS}:
         parser.error(f"unknown case {unknown.pop()}")
     programs.install()
     with tempfile.TemporaryDirectory(prefix="tillage-bench-") as name:
@@ -37,9 +40,8 @@ def main():
                 with aws.moto() as cloud:
                     os.environ.update(cloud, TILLAGE_ENGINE=engine)
                     PLANS[case](Path(tempfile.mkdtemp(dir=root)), engine, options.rounds)
-        print()
-        for case in (case for case in cases if case in BASICS):
-            BASICS[case](Path(tempfile.mkdtemp(dir=root)), options.rounds)
+        for case in (case for case in cases if case in OTHERS):
+            OTHERS[case](Path(tempfile.mkdtemp(dir=root)), options.rounds)
 
 
 main()

@@ -57,6 +57,6 @@ def peak_megabytes(work):
 
 
 def report(case, baseline, ours, target, unit="s"):
-    digits = 2 if unit == "s" else 0
+    digits = {"s": 2, "ms": 1, "MB": 0}[unit]
     figures = [f"{value:.{digits}f} {unit}" for value in (baseline, ours)]
     print(f"| {case} | {figures[0]} | {figures[1]} | {baseline / ours:.2f} | {target} |", flush=True)

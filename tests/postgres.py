@@ -19,7 +19,13 @@ _NOBODY = 65534
 
 @pytest.fixture(scope="session")
 def postgres():
-    """A function that makes an empty database and returns its URL."""
+    with running("-c", "fsync=off") as new_database:
+        yield new_database
+
+
+@contextlib.contextmanager
+def running(*settings):
+    """Yields a function that makes an empty database and returns its URL."""
     # It refuses to run as root, and another user cannot enter pytest's own temporary folder.
     folder, port = tempfile.mkdtemp(prefix="tillage-postgres-"), free_port()
     process = {"cwd": folder, "stdout": subprocess.DEVNULL}
@@ -28,7 +34,7 @@ def postgres():
         process |= {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
     setup = ["-D", "db", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
     subprocess.run([programs.SERVICES / "initdb", *setup], check=True, **process)
-    options = ["-D", "db", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-c", "fsync=off"]
+    options = ["-D", "db", "-h", "127.0.0.1", "-p", str(port), "-k", "", *settings]
     server = subprocess.Popen(
         [programs.SERVICES / "postgres", *options], stderr=subprocess.DEVNULL, **process
     )
