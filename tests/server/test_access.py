@@ -7,9 +7,9 @@ from tests.server.harness import ADMIN, Project, module, state
 from tillage.client import Client
 from tillage.errors import TillageError, UsageError
 
-ROLES = ["viewer", "planner", "applier", "admin"]
+ROLES = ["viewer", "outputs", "planner", "applier", "admin"]
 LOCK = {"ID": "L"}
-STATE = "/api/v4/projects/{project}/terraform/state/{name}"
+STATE = "/api/v4/projects/{project}/terraform/state"
 # route: (the least role, a valid body)
 NEEDS = {
     "GET /api/v1/projects/{project}": ("viewer", None),
@@ -46,20 +46,44 @@ NEEDS = {
         }.items()
         for route in routes.split()
     },
+    "GET /api/v1/stacks/{stack_id}/diff": ("planner", None),
+    "GET /api/v1/stacks/{stack_id}/outputs": ("outputs", None),
+    "DELETE /api/v1/stacks/{stack_id}/versions/{version}": ("applier", None),
+    "POST /api/v1/stacks/{stack_id}/versions/{version}/undelete": ("applier", None),
+    "POST /api/v1/stacks/{stack_id}/versions/{version}/rollback": ("applier", None),
+    "POST /api/v1/stacks/{stack_id}/undelete": ("applier", None),
+    "POST /api/v1/stacks/{stack_id}/purge": ("admin", None),
+    "POST /api/v1/projects/{project}/imports": ("applier", None),
+    "GET /api/v1/resources": ("planner", None),
+    "GET /api/v1/audit": ("admin", None),
+    "POST /api/v1/grants": ("admin", lambda project: {"role": "viewer", "project": project, "user": "x"}),
+    "DELETE /api/v1/grants/{grant_id}": ("admin", None),
+    "POST /api/v1/users": ("server", {"name": "x"}),
+    "PATCH /api/v1/users/{user}": ("server", {}),
+    "DELETE /api/v1/users/{user}": ("server", None),
+    "POST /api/v1/teams": ("server", {"name": "x"}),
+    "DELETE /api/v1/teams/{team}": ("server", None),
+    "PUT /api/v1/teams/{team}/members/{user}": ("server", None),
+    "DELETE /api/v1/teams/{team}/members/{user}": ("server", None),
     **{
         f"{method} {base}{suffix}": need
-        for base in (STATE, "/api/v1/stacks/{stack_id}/state")
-        for method, suffix, need in [
+        for base in (STATE, STATE + "/{name}", "/api/v1/stacks/{stack_id}/state")
+        for methods, suffix, need in [
             ("GET", "", ("planner", None)),
-            ("POST", "", ("applier", None)),
-            *((method, "/lock", ("applier", LOCK)) for method in ("POST", "LOCK", "DELETE", "UNLOCK")),
+            ("POST PUT PATCH", "", ("applier", None)),
+            ("LOCK UNLOCK DELETE", "", ("applier", LOCK)),
+            ("POST PUT LOCK DELETE UNLOCK", "/lock", ("applier", LOCK)),
+            ("GET", "/outputs", ("outputs", None)),
+            ("GET", "/versions/{serial}", ("planner", None)),
+            ("DELETE", "/versions/{serial}", ("applier", None)),
         ]
+        for method in methods.split()
     },
 }
 # These show each caller its own project only.
 LISTS = {
     "GET /api/v1/projects": "viewer",
-    "GET /api/v1/tokens": "admin",
+    **{f"GET /api/v1/{name}": "admin" for name in ("tokens", "users", "teams", "grants")},
     "GET /api/v1/openapi.json": "viewer",
 }
 
@@ -77,6 +101,10 @@ def test_every_route_refuses_the_anonymous_lower_roles_and_other_projects(projec
         "run_id": run.id,
         "stack_id": project.stack().id,
         "token_id": spare.id,
+        "grant_id": site.client.add_grant("viewer", project=project.name, token=str(spare.id)).id,
+        "user": "x",
+        "team": "x",
+        "serial": 1,
         "version": 1,
         "rescued_id": 1,
     }
@@ -86,15 +114,19 @@ def test_every_route_refuses_the_anonymous_lower_roles_and_other_projects(projec
         for each in iter_route_contexts(site.server.app.routes)
         for method in each.methods
     }
-    for route in sorted(routes - {"GET /healthz"}):
+    for route in sorted(routes - {"GET /healthz"}, key=lambda route: (route.endswith("{token_id}"), route)):
         method, path = route.split()
         path = path.format(project=project.name, name="app", rest="x", **ids)
         assert (route, site.http.request(method, path).status_code) == (route, 401)
+        if route.endswith(("/audit", "/resources")):
+            path += f"?project={project.name}"
+        if route.endswith("/imports"):
+            path += "?stack=app"
         if route.endswith("{rest}"):
             continue
         least, body = (LISTS[route], None) if route in LISTS else NEEDS[route]
         allowed = ROLES[ROLES.index(least) :] if least in ROLES else [least]
-        for name, token in tokens.items():
+        for name, token in sorted(tokens.items(), key=lambda item: item[0] == least):
             if name == "stranger" and route in LISTS:
                 continue
             if name == least or name not in allowed:

@@ -112,6 +112,7 @@ def test_a_blob_cannot_be_renamed_or_cut_short(db, damage):
 
 
 def test_the_sweep_takes_deleted_blobs_and_abandoned_uploads_only(db, monkeypatch):
+    monkeypatch.setattr(blobs, "_STORED_AT_ONCE", 1)
     def swept():
         while blobs.sweep(db):
             pass
@@ -124,7 +125,7 @@ def test_the_sweep_takes_deleted_blobs_and_abandoned_uploads_only(db, monkeypatc
         blobs.delete(tx, "deleted")
     unfinished = blobs.Upload()
     unfinished.write(db, LARGE)
-    assert swept() == before + 2
+    assert swept() == before + 1
 
     monkeypatch.setattr(blobs, "ABANDONED_SECONDS", -1)
     assert swept() == before

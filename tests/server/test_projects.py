@@ -195,6 +195,6 @@ def test_a_project_is_deleted_only_if_that_loses_no_state(project, site, client,
 
 def test_a_name_is_unique_and_cannot_be_taken_for_an_id(project, client):
     assert client.project(project.id).name == project.name
-    for name in (project.name, "42", "a/b", ".."):
+    for name in (project.name, "42", "a//b", ".."):
         with pytest.raises(UsageError):
             client.create_project(name)

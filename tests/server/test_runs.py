@@ -13,7 +13,7 @@ from tests.support import until
 from tillage.client import Client
 from tillage.engine.changes import Counts
 from tillage.errors import RefusedError, TillageError
-from tillage.server.access.actor import Actor
+from tillage.server.access.actor import Actor, Grant
 from tillage.server.db import blobs, news, tables
 from tillage.server.runs import logs
 
@@ -401,9 +401,15 @@ def test_a_run_with_a_damaged_plan_fails_alone(project, site, client, runner):
 
 
 def test_a_job_that_could_not_be_sent_goes_back(project, site, client, runner):
-    actor, jobs = Actor("gone", "runner"), site.server.jobs
+    actor, jobs = Actor("gone", (Grant("runner"),)), site.server.jobs
     project.push(APP)
     jobs.unclaim(actor, jobs.claim(actor, "gone"))
     client.approve(runner.claim().plan("create").run_id)
     jobs.unclaim(actor, jobs.claim(actor, "gone"))
     assert client.run(runner.claim().apply().run_id).status == "applied"
+
+
+def test_never_applying_also_stops_what_was_approved_and_not_yet_started(project, client, runner):
+    run = client.approve(project.planned({"app/main.tf": module()}, "create").id)
+    client.update_project(project.name, approve="never")
+    assert (runner.claim(), client.run(run.id).status) == (None, "canceled")

@@ -1,95 +1,10 @@
-import json
 import os
-import subprocess
 
 import pytest
 
-from tests import programs
 from tests.server.harness import ADMIN, Backend, module, state, together
-from tests.support import write
 from tillage.errors import RefusedError
 from tillage.server.db import tables
-
-STACK = """
-terraform {
-  backend "http" {}
-}
-resource "terraform_data" "a" {
-  input = "first"
-}
-"""
-ENCRYPTION = """
-key_provider "pbkdf2" "k" {
-  passphrase = "a passphrase for this test"
-  iterations = 200000
-}
-method "aes_gcm" "m" {
-  keys = key_provider.pbkdf2.k
-}
-state {
-  method = method.aes_gcm.m
-}
-"""
-
-
-def engine_in(folder, program, backend, url, **variables):
-    env = {
-        **os.environ,
-        "TF_HTTP_ADDRESS": url + backend.path,
-        "TF_HTTP_LOCK_ADDRESS": f"{url}{backend.path}/lock",
-        "TF_HTTP_UNLOCK_ADDRESS": f"{url}{backend.path}/lock",
-        "TF_HTTP_USERNAME": "anyone",
-        "TF_HTTP_PASSWORD": ADMIN,
-        **variables,
-    }
-
-    def run(command, status=0):
-        done = subprocess.run(
-            [program, *command.split()], cwd=folder, env=env, capture_output=True, text=True
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    write(folder, {"main.tf": STACK})
-    run("init")
-    return run
-
-
-@pytest.mark.parametrize(
-    ("program", "methods"),
-    [
-        (programs.TOFU, {"TF_HTTP_LOCK_METHOD": "POST", "TF_HTTP_UNLOCK_METHOD": "DELETE"}),
-        (programs.TERRAFORM, {}),
-    ],
-    ids=["tofu", "terraform"],
-)
-def test_a_real_engine_keeps_its_state_here(project, site, client, tmp_path, program, methods):
-    name = "生产/app.v1"
-    backend = project.state(name)
-    engine = engine_in(tmp_path / "stack", program, backend, site.url, **methods)
-    engine("apply -auto-approve")
-    assert "terraform_data.a" in engine("state list")
-
-    backend.lock("stuck")
-    assert "locked by admin" in engine("plan -no-color", status=1)
-    engine("force-unlock -force stuck")
-    assert backend.write(state(), "stuck").status_code == 409
-    assert len(list(client.rescued_states(project.name, name))) == 1
-
-    engine("destroy -auto-approve")
-    assert [(each.version, each.serial) for each in client.state_versions(project.name, name)] == [
-        (2, 2),
-        (1, 1),
-    ]
-    assert json.loads(client.pull_state(project.name, name, 1))["resources"][0]["name"] == "a"
-    assert (project.stack(name).status, project.stack(name).lock) == ("state-only", None)
-
-
-def test_a_state_that_opentofu_encrypted_is_a_state(project, site, tmp_path):
-    engine = engine_in(tmp_path / "stack", programs.TOFU, project.state(), site.url, TF_ENCRYPTION=ENCRYPTION)
-    engine("apply -auto-approve")
-    assert "encrypted_data" in project.state().read().json()
-    assert "terraform_data.a" in engine("state list")
 
 
 def test_a_retried_request_changes_nothing_more(project, client):
@@ -102,6 +17,13 @@ def test_a_retried_request_changes_nothing_more(project, client):
         (2, 0),
         (1, 1),
     ]
+
+
+def test_a_retried_unlock_succeeds_and_leaves_the_next_holder_alone(project):
+    backend = project.state()
+    for request in (backend.lock, backend.unlock, lambda: backend.lock("next"), backend.unlock):
+        assert request().status_code == 200
+    assert project.stack().lock.id == "next"
 
 
 def test_a_bad_write_is_refused_and_changes_nothing(project, client):
@@ -125,10 +47,10 @@ def test_no_mistake_looks_like_an_empty_state_or_is_redirected(project, site):
         ("/api/v4/projects/missing/terraform/state/app", ADMIN, 403),
         (f"/api/v4/projects/{'9' * 30}/terraform/state/app", ADMIN, 403),
         ("/api/v1/stacks/999999/state", ADMIN, 403),
-        (base, ADMIN, 400),
-        (f"{base}/", ADMIN, 400),
         (f"{base}/app/", ADMIN, 400),
-        (f"{base}/prod/app", ADMIN, 400),
+        (f"{base}/prod//app", ADMIN, 400),
+        (f"/api/v4/projects/group/{project.name}/terraform/state/app", ADMIN, 400),
+        ("/api/v1/stacks/1/state/", ADMIN, 400),
         (f"{base}/a%00b", ADMIN, 400),
         (f"{base}/%FF", ADMIN, 400),
     ]:
@@ -138,8 +60,8 @@ def test_no_mistake_looks_like_an_empty_state_or_is_redirected(project, site):
 
 
 def test_one_of_many_lockers_wins(project):
-    answers = together(40, lambda number: project.state().lock(f"lock-{number}"))
-    assert sorted(answer.status_code for answer in answers) == [200] + [409] * 39
+    answers = together(200, lambda number: project.state().lock(f"lock-{number}"))
+    assert sorted(answer.status_code for answer in answers) == [200] + [409] * 199
     assert {answer.json()["ID"] for answer in answers if answer.is_error} == {project.stack().lock.id}
 
 

@@ -11,14 +11,23 @@ Approval = Literal["manual", "auto", "never"]
 _Interval = Annotated[float, Field(ge=0.1, le=31 * 86400, description="Seconds between polls")]
 _Repo = Annotated[str, Field(min_length=1, max_length=2000)]
 _ForgeToken = Annotated[str, Field(max_length=4000, pattern=r"^[!-~]+$")]
+_Keep = Annotated[
+    int, Field(ge=0, le=10**6, description="A version stays if either limit keeps it; 0 is unset")
+]
+# The ids that we give out start above this, so that none can be taken for a GitLab project's.
+MAX_GIVEN_ID = 10**9
 
 
 class NewProject(Request):
     name: Name
+    id: int | None = Field(default=None, ge=1, le=MAX_GIVEN_ID, description="The id it had in GitLab")
     repo: _Repo | None = None
     branch: Name | None = Field(default=None, description="Null follows the repository's default branch")
     interval: _Interval = 30
     approve: Approval = "manual"
+    separate_approver: bool = Field(default=False, description="Only a user who is not an author may approve")
+    keep_versions: _Keep = 0
+    keep_days: _Keep = 0
     forge_token: _ForgeToken | None = Field(default=None, repr=False)
 
 
@@ -29,6 +38,9 @@ class ProjectChange(Request):
     branch: Name | None = Field(default=None, description="`HEAD` follows the repository's default branch")
     interval: _Interval | None = None
     approve: Approval | None = None
+    separate_approver: bool | None = None
+    keep_versions: _Keep | None = None
+    keep_days: _Keep | None = None
     forge_token: _ForgeToken | None = Field(default=None, repr=False)
 
 
@@ -39,6 +51,9 @@ class Project(Response):
     branch: str | None
     interval: float
     approve: Approval
+    separate_approver: bool
+    keep_versions: int
+    keep_days: int
     commit: str | None = Field(description="The newest commit that was read without error")
     polled_at: datetime | None
     error: str | None = Field(description="Why the last poll failed")

@@ -36,6 +36,7 @@ class Stack(Response):
     engine: EngineVersion | None = Field(description="The pinned engine")
     backend: str | None
     state_version: int = Field(description="0 while Tillage holds no state for it")
+    state_deleted_at: datetime | None
     lock: Lock | None
     hold: str | None = Field(description="Why its next plan will wait for a person")
 

@@ -20,8 +20,12 @@ _COMMANDS = {
     "project": ("project", "Connect and manage repositories."),
     "stack": ("stack", "List, move and unlock a server's stacks."),
     "run": ("run", "Start, read and approve runs."),
-    "state": ("state", "Read versions of a state, and recover a rescued one."),
+    "state": ("state", "Read, compare, search, roll back, import and export states."),
     "token": ("token", "Create and revoke tokens."),
+    "user": ("access", "Add and remove people."),
+    "team": ("access", "Group people."),
+    "grant": ("access", "Give roles to users, teams and tokens."),
+    "audit": ("audit", "Read or export the audit log."),
 }
 
 

@@ -1,27 +1,17 @@
 """`tillage project`: connect and manage repositories."""
 
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tillage.cli.remote import RemoteGroup, client, json_option, print_list, print_one, say
+from tillage.cli.remote import RemoteGroup, client, duration, json_option, print_list, print_one, say
 from tillage.errors import TillageError
 
 if TYPE_CHECKING:
     from tillage.api.projects import Project
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def _duration(text: str) -> float:
-    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|[smhd])", text)
-    if not parts or "".join(map("".join, parts)) != text:
-        raise click.BadParameter(f"{text!r} is not a duration such as 30s, 5m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 
 
 def _repository(text: str) -> str:
@@ -32,8 +22,15 @@ def _repository(text: str) -> str:
 def _settings(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         json_option,
+        click.option("--keep-days", type=int, metavar="N", help="Keep state versions this long; 0 unsets."),
+        click.option(
+            "--keep-versions", type=int, metavar="N", help="Keep this many of each state; 0 unsets."
+        ),
+        click.option(
+            "--separate-approver/--any-approver", default=None, help="Whether authors may not approve."
+        ),
         click.option("--approve", type=click.Choice(["manual", "auto", "never"]), help="At first: manual."),
-        click.option("--interval", type=_duration, metavar="TIME", help="Between polls. At first: 30s."),
+        click.option("--interval", type=duration, metavar="TIME", help="Between polls. At first: 30s."),
         click.option("--branch", help="At first: HEAD, the repository's default branch."),
         click.option(
             "--repo", type=_repository, metavar="URL", help="https, ssh, file, or a path on the server."
@@ -55,6 +52,7 @@ def project() -> None:
 
 
 @project.command()
+@click.option("--id", type=int, help="The id it had in GitLab, for addresses that use it.")
 @_settings
 def create(name: str, as_json: bool, **settings: Any) -> None:
     """Make a project. A token for an https repository is read from TILLAGE_FORGE_TOKEN."""
@@ -121,6 +119,9 @@ def _print(shown: "Project", as_json: bool) -> None:
         "Branch": shown.repo and (shown.branch or "the repository's default"),
         "Interval": shown.repo and f"{shown.interval:g}s",
         "Approve": shown.approve,
+        "Approver": "not an author" if shown.separate_approver else None,
+        "Keep versions": shown.keep_versions or None,
+        "Keep days": shown.keep_days or None,
         "Commit": shown.commit,
         "Polled": shown.polled_at,
         "Error": shown.error,

@@ -25,6 +25,7 @@ Shown = TypeVar("Shown", bound="BaseModel")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "y": 365 * 86400}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -40,6 +41,13 @@ def client() -> "Client":
     from tillage.client import Client
 
     return click.get_current_context().with_resource(contextlib.closing(Client()))
+
+
+def duration(text: str) -> float:
+    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|[smhdy])", text)
+    if not parts or "".join(map("".join, parts)) != text:
+        raise click.BadParameter(f"{text!r} is not a duration such as 30s, 5m, 1h30m or 90d")
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 
 
 def harmless(text: str) -> str:

@@ -43,7 +43,9 @@ def serve(
         raise UsageError("--slots, --unconfined and --pass-env are for the runner that --no-runner turns off")
     configure_logging()
     with contextlib.ExitStack() as opened:
-        server = opened.enter_context(contextlib.closing(Server(data, Settings.from_environment())))
+        server = opened.enter_context(
+            contextlib.closing(Server(data, Settings.from_environment(), behind_proxy=behind_proxy))
+        )
         socket = listener.listen(listen, behind_proxy=behind_proxy)
         url = listener.local_url(socket)
         runner = None

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tillage.cli.remote import RemoteGroup, client, json_option, print_json, print_list, say
+from tillage.cli.access import ROLES, require_scope, scope_options
+from tillage.cli.remote import RemoteGroup, client, duration, json_option, print_json, print_list, say
 from tillage.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,18 +19,26 @@ def token() -> None:
 
 @token.command()
 @click.argument("name")
-@click.option("--role", type=click.Choice(["viewer", "planner", "applier", "admin", "runner"]), required=True)
-@click.option("--project", help="The project in which the role holds.")
-@click.option("--all-projects", is_flag=True, help="The role holds on the whole server.")
-@click.option("--stacks", metavar="GLOB", help="Only these stacks of the project, such as '*/iam'.")
+@click.option("--role", type=click.Choice([*ROLES, "runner"]), help="For a service token.")
+@scope_options
+@click.option("--user", help="In place of a role: the token acts as this user.")
+@click.option("--expires", default="1y", show_default=True, metavar="TIME", help="Such as 90d, or never.")
 @json_option
 def create(
-    name: str, role: "Role", project: str | None, all_projects: bool, stacks: str | None, as_json: bool
+    name: str,
+    role: "Role | None",
+    project: str | None,
+    all_projects: bool,
+    stacks: str | None,
+    user: str | None,
+    expires: str,
+    as_json: bool,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    if role != "runner" and (project is not None) == all_projects:
-        raise UsageError("give either --project or --all-projects")
-    issued = client().create_token(name, role, project=project, stacks=stacks)
+    if role not in (None, "runner"):
+        require_scope(project, all_projects)
+    lifetime = None if expires == "never" else duration(expires)
+    issued = client().create_token(name, role, project=project, stacks=stacks, user=user, lifetime=lifetime)
     if as_json:
         print_json(issued)
     else:
@@ -39,17 +48,18 @@ def create(
 @token.command("list")
 @json_option
 def list_tokens(as_json: bool) -> None:
-    """List the tokens that are valid."""
+    """List the tokens that have not been revoked."""
     print_list(
         client().tokens(),
         as_json,
         lambda each: {
             "id": each.id,
             "name": each.name,
-            "role": each.role,
-            "project": each.project or "(all)",
+            "role": each.role or f"as {each.user}",
+            "project": each.project or ("(all)" if each.role else None),
             "stacks": each.stacks,
             "created": each.created_at,
+            "expires": each.expires_at,
         },
     )
 

@@ -4,21 +4,20 @@ import math
 import time
 from collections.abc import Iterator
 from typing import Self
-from urllib.parse import quote
 
 from tillage.api.model import Page
 from tillage.api.projects import Approval, Project
 from tillage.api.runs import MOVING, Log, Run, RunDetail, Status
 from tillage.api.stacks import Stack
-from tillage.api.states import RescuedState, StateVersion
-from tillage.api.tokens import IssuedToken, Role, Token
-from tillage.client.connection import Connection
-from tillage.errors import TillageError, UsageError
+from tillage.client.access import AccessCalls
+from tillage.client.connection import Connection, project_path
+from tillage.client.states import StateCalls
+from tillage.errors import TillageError
 
 _LONG_POLL_SECONDS = 30
 
 
-class Client:
+class Client(StateCalls, AccessCalls):
     """Talks to the server at `url` (default: TILLAGE_URL) with `token` (default: TILLAGE_TOKEN).
 
     Raises `UsageError` for a wrong request or name, `RefusedError` when a guard says no, and
@@ -45,10 +44,21 @@ class Client:
         branch: str | None = None,
         interval: float = 30,
         approve: Approval = "manual",
+        separate_approver: bool = False,
+        keep_versions: int = 0,
+        keep_days: int = 0,
+        id: int | None = None,
         forge_token: str | None = None,
     ) -> Project:
         body = {"name": name, "repo": repo, "branch": branch, "interval": interval, "approve": approve}
-        return self._server.ask(Project, "POST", "/projects", json={**body, "forge_token": forge_token})
+        body |= {
+            "separate_approver": separate_approver,
+            "keep_versions": keep_versions,
+            "keep_days": keep_days,
+        }
+        return self._server.ask(
+            Project, "POST", "/projects", json={**body, "id": id, "forge_token": forge_token}
+        )
 
     def update_project(
         self,
@@ -58,34 +68,37 @@ class Client:
         branch: str | None = None,
         interval: float | None = None,
         approve: Approval | None = None,
+        separate_approver: bool | None = None,
+        keep_versions: int | None = None,
+        keep_days: int | None = None,
         forge_token: str | None = None,
     ) -> Project:
         """None leaves a setting as it is."""
         body = {"repo": repo, "branch": branch, "interval": interval, "approve": approve}
+        body |= {
+            "separate_approver": separate_approver,
+            "keep_versions": keep_versions,
+            "keep_days": keep_days,
+        }
         return self._server.ask(
-            Project, "PATCH", _project(project), json={**body, "forge_token": forge_token}
+            Project, "PATCH", project_path(project), json={**body, "forge_token": forge_token}
         )
 
     def projects(self) -> Iterator[Project]:
         return self._server.each(Page[Project], "/projects")
 
     def project(self, project: str | int) -> Project:
-        return self._server.ask(Project, "GET", _project(project))
+        return self._server.ask(Project, "GET", project_path(project))
 
     def poll(self, project: str | int) -> Project:
         """Read the branch now. On return its runs are queued, or the project's `error` says why not."""
-        return self._server.ask(Project, "POST", f"{_project(project)}/poll", patient=True)
+        return self._server.ask(Project, "POST", f"{project_path(project)}/poll", patient=True)
 
     def delete_project(self, project: str | int) -> None:
-        self._server.send("DELETE", _project(project))
+        self._server.send("DELETE", project_path(project))
 
     def stacks(self, project: str | int) -> Iterator[Stack]:
-        return self._server.each(Page[Stack], f"{_project(project)}/stacks")
-
-    def stack(self, project: str | int, name: str) -> Stack:
-        for stack in self._server.each(Page[Stack], f"{_project(project)}/stacks", name=name):
-            return stack
-        raise UsageError(f"{project} has no stack {name!r} that you may see; see `tillage stack list`")
+        return self._server.each(Page[Stack], f"{project_path(project)}/stacks")
 
     def move_stack(self, project: str | int, name: str, to: str) -> Stack:
         return self._server.ask(Stack, "POST", f"{self._stack(project, name)}/move", json={"to": to})
@@ -93,41 +106,17 @@ class Client:
     def unlock_stack(self, project: str | int, name: str) -> Stack:
         return self._server.ask(Stack, "POST", f"{self._stack(project, name)}/unlock")
 
-    def state_versions(self, project: str | int, stack: str) -> Iterator[StateVersion]:
-        """Newest first."""
-        return self._server.each(Page[StateVersion], f"{self._stack(project, stack)}/versions")
-
-    def pull_state(self, project: str | int, stack: str, version: int | None = None) -> bytes:
-        found = self.stack(project, stack)
-        if version is None and not found.state_version:
-            raise UsageError(f"Tillage holds no state for {stack}")
-        wanted = found.state_version if version is None else version
-        return self._server.send("GET", f"/stacks/{found.id}/versions/{wanted}")
-
-    def rescued_states(self, project: str | int, stack: str) -> Iterator[RescuedState]:
-        """Newest first."""
-        return self._server.each(Page[RescuedState], f"{self._stack(project, stack)}/rescued")
-
-    def pull_rescued(self, project: str | int, stack: str, rescued_id: int) -> bytes:
-        return self._server.send("GET", f"{self._stack(project, stack)}/rescued/{rescued_id}")
-
-    def recover_state(
-        self, project: str | int, stack: str, rescued_id: int, *, force: bool = False
-    ) -> StateVersion:
-        path = f"{self._stack(project, stack)}/rescued/{rescued_id}/recover"
-        return self._server.ask(StateVersion, "POST", path, json={"force": force})
-
     def start_run(
         self, project: str | int, stack: str, *, destroy: bool = False, upgrade: bool = False
     ) -> RunDetail:
         body = {"stack": stack, "destroy": destroy, "upgrade": upgrade}
-        return self._server.ask(RunDetail, "POST", f"{_project(project)}/runs", json=body)
+        return self._server.ask(RunDetail, "POST", f"{project_path(project)}/runs", json=body)
 
     def runs(
         self, project: str | int, *, stack: str | None = None, status: Status | None = None
     ) -> Iterator[Run]:
         """Newest first."""
-        return self._server.each(Page[Run], f"{_project(project)}/runs", stack=stack, status=status)
+        return self._server.each(Page[Run], f"{project_path(project)}/runs", stack=stack, status=status)
 
     def run(self, run_id: int) -> RunDetail:
         return self._server.ask(RunDetail, "GET", f"/runs/{run_id}")
@@ -163,25 +152,3 @@ class Client:
 
     def cancel(self, run_id: int) -> RunDetail:
         return self._server.ask(RunDetail, "POST", f"/runs/{run_id}/cancel")
-
-    def create_token(
-        self, name: str, role: Role, *, project: str | None, stacks: str | None = None
-    ) -> IssuedToken:
-        """With `project=None`, the role holds in every project."""
-        body = {"name": name, "role": role, "project": project, "stacks": stacks}
-        return self._server.ask(IssuedToken, "POST", "/tokens", json=body)
-
-    def tokens(self) -> Iterator[Token]:
-        return self._server.each(Page[Token], "/tokens")
-
-    def revoke_token(self, token_id: int) -> None:
-        self._server.send("DELETE", f"/tokens/{token_id}")
-
-    def _stack(self, project: str | int, name: str) -> str:
-        return f"/stacks/{self.stack(project, name).id}"
-
-
-def _project(project: str | int) -> str:
-    if not str(project).strip(".") or "/" in str(project):
-        raise UsageError(f"there is no project {project!r}")
-    return f"/projects/{quote(str(project), safe='')}"

@@ -4,6 +4,7 @@ import os
 import ssl
 from collections.abc import Iterator
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -51,8 +52,10 @@ class Connection:
         self._http.close()
 
     def send(self, method: str, path: str, *, patient: bool = False, **parts: Any) -> bytes:
-        """`parts` are httpx's `json` and `params`. A patient request waits however long it takes."""
+        """`parts` are httpx's `json`, `content` and `params`. A patient request has no time limit."""
         timeout = httpx.Timeout(None, connect=10) if patient else self._http.timeout
+        if "params" in parts:
+            parts["params"] = {name: value for name, value in parts["params"].items() if value is not None}
         try:
             response = self._http.request(method, path, timeout=timeout, **parts)
         except httpx.HTTPError as error:
@@ -73,12 +76,22 @@ class Connection:
         except ValidationError:
             raise TillageError(f"{self.url} did not answer as a Tillage server; check TILLAGE_URL") from None
 
-    def each(self, page: type[Page[Model]], path: str, **filters: str | None) -> Iterator[Model]:
+    def each(self, page: type[Page[Model]], path: str, **filters: object) -> Iterator[Model]:
         """Fetches a page at a time, as the items are used."""
-        params: dict[str, object] = {name: value for name, value in filters.items() if value is not None}
+        params = dict(filters)
         while True:
             answer = self.ask(page, "GET", path, params={**params, "limit": _PAGE})
             yield from answer.items
             if answer.next is None:
                 return
             params["cursor"] = answer.next
+
+
+def segment(name: str | int) -> str:
+    if not str(name).strip("."):
+        raise UsageError(f"{name!r} is not a name")
+    return quote(str(name), safe="")
+
+
+def project_path(project: str | int) -> str:
+    return f"/projects/{segment(project)}"

@@ -70,17 +70,21 @@ def _sensitive(instance: _Instance) -> Iterator[object]:
     attributes = msgspec.json.decode(instance.attributes) if instance.sensitive_attributes else None
     for path in instance.sensitive_attributes or ():
         value = attributes
-        for step in path:
-            key = step.get("value")
-            key = key.get("value") if isinstance(key, dict) else key
-            value = _unwrapped(value)
+        for key in path_steps(path):
+            value = unwrapped(value)
             try:
                 value = value[key]
             except (LookupError, TypeError):
                 break  # an element of a set has no address, so all of the set is hidden
-        yield _unwrapped(value)
+        yield unwrapped(value)
 
 
-def _unwrapped(value: Any) -> Any:
+def path_steps(path: list[dict[str, Any]]) -> list[Any]:
+    """The names and indexes in one of an instance's `sensitive_attributes`."""
+    steps = (step.get("value") for step in path)
+    return [step.get("value") if isinstance(step, dict) else step for step in steps]
+
+
+def unwrapped(value: Any) -> Any:
     """An attribute of dynamic type is stored beside that type."""
     return value["value"] if isinstance(value, dict) and value.keys() == {"type", "value"} else value

@@ -37,7 +37,7 @@ from tillage.sandbox.site import scratch_folder
 
 _ERRORED = "errored.tfstate"
 _STALE = re.compile(r"Error: Saved plan (is stale|does not match the given state)")
-_SECRET_NAME = re.compile(r"SECRET|TOKEN|PASS|KEY|CREDENTIAL", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"SECRET|TOKEN|PASS|KEY|CREDENTIAL|ENCRYPTION|CONN", re.IGNORECASE)
 
 
 class Manifest(msgspec.Struct, frozen=True):

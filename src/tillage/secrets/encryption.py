@@ -4,6 +4,7 @@ Changing the master key therefore means wrapping small keys again, never rewriti
 """
 
 import base64
+import functools
 import hmac
 import os
 
@@ -44,7 +45,7 @@ class Key:
     def export(self) -> str:
         return base64.b64encode(self._material).decode()
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Names the key without revealing it."""
         return hmac.new(self._material, b"tillage key fingerprint", "sha256").hexdigest()[:16]

@@ -6,14 +6,17 @@ from importlib.metadata import version
 import sqlalchemy as sa
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from tillage.errors import RefusedError, TillageError, UsageError
 from tillage.server.access.gate import Gate
-from tillage.server.access.service import Tokens
-from tillage.server.errors import ForbiddenError, GoneError, NotAStateError, NotFoundError
-from tillage.server.states.backend_routes import UndecodedPaths, conflict
+from tillage.server.access.tokens import Tokens
+from tillage.server.audit.service import Audit
+from tillage.server.errors import DamagedError, ForbiddenError, GoneError, NotAStateError, NotFoundError
+from tillage.server.paths import UndecodedPaths
+from tillage.server.states.backend_routes import conflict
 from tillage.server.states.locks import LockedError
 
 _MAX_BODY_BYTES = 64 << 10
@@ -24,11 +27,12 @@ _STATUS: dict[type, int] = {
     RefusedError: 409,
     GoneError: 410,
     NotAStateError: 422,
+    DamagedError: 400,
     TillageError: 424,
 }
 
 
-def create_app(tokens: Tokens, routers: Iterable[APIRouter]) -> FastAPI:
+def create_app(tokens: Tokens, audit: Audit, routers: Iterable[APIRouter]) -> FastAPI:
     app = FastAPI(
         title="Tillage",
         version=version("tillage"),
@@ -45,11 +49,13 @@ def create_app(tokens: Tokens, routers: Iterable[APIRouter]) -> FastAPI:
     )
     for router in routers:
         app.include_router(router)
+    app.add_middleware(Gate, tokens=tokens, audit=audit)
     app.add_middleware(UndecodedPaths)
-    app.add_middleware(Gate, tokens=tokens)
 
     @app.exception_handler(TillageError)
-    async def explained(_: Request, error: TillageError) -> Response:
+    async def explained(request: Request, error: TillageError) -> Response:
+        if _is_refusal(request, error):
+            await run_in_threadpool(audit.refused, request.user, request.scope, str(error))
         if isinstance(error, LockedError):
             return conflict(error)
         return _answer(next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), str(error))
@@ -76,6 +82,13 @@ def create_app(tokens: Tokens, routers: Iterable[APIRouter]) -> FastAPI:
         return _answer(500, "the server failed; its log has the cause")
 
     return app
+
+
+def _is_refusal(request: Request, error: TillageError) -> bool:
+    """As against a slip, or a runner learning that its job has ended."""
+    if isinstance(error, GoneError):
+        return not request.scope["path"].startswith("/api/v1/jobs/")
+    return isinstance(error, ForbiddenError | RefusedError | NotAStateError)
 
 
 def _answer(status: int, detail: str) -> Response:

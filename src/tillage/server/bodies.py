@@ -1,5 +1,8 @@
 """Large request and response bodies, moved without holding up other requests."""
 
+import asyncio
+from collections.abc import AsyncIterator
+
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import StreamingResponse
@@ -23,14 +26,25 @@ async def upload(db: Database, request: Request) -> Upload:
         if len(pending) >= CHUNK_BYTES:
             await run_in_threadpool(staged.write, db, pending)
             pending = bytearray()
-    await run_in_threadpool(staged.write, db, pending)
+    await run_in_threadpool(staged.write, db, pending, last=True)
     return staged
 
 
-def download(db: Database, blob: Blob, media_type: str) -> Response:
+def download(db: Database, blob: Blob | bytes, media_type: str) -> Response:
     """The length is announced, so a failure halfway cannot pass for the end."""
+    if isinstance(blob, bytes):
+        return Response(blob, media_type=media_type)
     if blob.chunks == 1:
         return Response(b"".join(blob.stream(db)), media_type=media_type)
     return StreamingResponse(
-        blob.stream(db), media_type=media_type, headers={"Content-Length": str(blob.size)}
+        _read_ahead(db, blob), media_type=media_type, headers={"Content-Length": str(blob.size)}
     )
+
+
+async def _read_ahead(db: Database, blob: Blob) -> AsyncIterator[bytes]:
+    """The next chunk is decrypted while this one is sent."""
+    chunks, loop = blob.stream(db), asyncio.get_running_loop()
+    coming = loop.run_in_executor(None, next, chunks, b"")
+    while chunk := await coming:
+        coming = loop.run_in_executor(None, next, chunks, b"")
+        yield chunk

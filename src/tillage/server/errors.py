@@ -3,10 +3,6 @@
 from tillage.errors import TillageError, UsageError
 
 
-class UnauthenticatedError(TillageError):
-    """The token is missing, unknown or no longer valid."""
-
-
 class ForbiddenError(TillageError):
     """The caller is known, and may not do this."""
 
@@ -21,3 +17,7 @@ class GoneError(TillageError):
 
 class NotAStateError(UsageError):
     """The body of a write is not a state."""
+
+
+class DamagedError(NotAStateError):
+    """The body of a write does not match its checksum."""

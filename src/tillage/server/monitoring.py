@@ -27,7 +27,7 @@ def routes(runs: Runs) -> APIRouter:
 
     @router.get("/api/v1/openapi.json")
     def openapi(actor: Caller, request: Request) -> Any:
-        actor.require("viewer", actor.project_id)
+        actor.require_anywhere("viewer")
         return request.app.openapi()
 
     return router

@@ -10,10 +10,14 @@ import uvicorn
 from pydantic import SecretStr
 
 from tillage.sandbox.data import owned
-from tillage.server import monitoring, upkeep
-from tillage.server.access import routes as token_routes
-from tillage.server.access.service import Tokens
+from tillage.server import memory, monitoring, upkeep
+from tillage.server.access import routes as access_routes
+from tillage.server.access.grants import Grants
+from tillage.server.access.people import People
+from tillage.server.access.tokens import Tokens
 from tillage.server.app import create_app
+from tillage.server.audit import routes as audit_routes
+from tillage.server.audit.service import Audit
 from tillage.server.db.database import connect
 from tillage.server.db.startup import open_database
 from tillage.server.projects import routes as project_routes
@@ -30,8 +34,6 @@ from tillage.server.stacks import routes as stack_routes
 from tillage.server.stacks.service import Stacks
 from tillage.server.states import backend_routes
 from tillage.server.states import routes as state_routes
-from tillage.server.states.backend import StateBackend
-from tillage.server.states.service import States
 
 _LAST_REQUESTS_SECONDS = 20
 
@@ -39,7 +41,8 @@ _LAST_REQUESTS_SECONDS = 20
 class Server:
     """Constructing one opens its data. Then `start`, `drain` and `close` it, in that order."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings, *, behind_proxy: bool = False) -> None:
+        memory.tune()
         self._settings = settings
         with contextlib.ExitStack() as opened:
             opened.enter_context(owned(folder))
@@ -51,17 +54,19 @@ class Server:
         self._poller = Poller(db, self._mirrors)
         self.tokens = Tokens(db)
         self.jobs = Jobs(db, self._mirrors, settings.lease_seconds)
-        runs = Runs(db)
+        runs, audit = Runs(db), Audit(db)
         self.app = create_app(
             self.tokens,
+            audit,
             [
-                backend_routes.routes(db, StateBackend(db)),
+                backend_routes.routes(db),
                 job_routes.routes(db, self.jobs),
                 run_routes.routes(db.news, runs),
                 project_routes.routes(Projects(db, self._poller)),
                 stack_routes.routes(Stacks(db)),
-                state_routes.routes(db, States(db)),
-                token_routes.routes(self.tokens),
+                state_routes.routes(db),
+                access_routes.routes(self.tokens, People(db), Grants(db)),
+                audit_routes.routes(audit),
                 monitoring.routes(runs),
             ],
         )
@@ -70,6 +75,7 @@ class Server:
                 self.app,
                 lifespan="off",
                 ws="none",
+                proxy_headers=behind_proxy,
                 log_config=None,
                 access_log=False,
                 server_header=False,
@@ -87,6 +93,7 @@ class Server:
             "http": lambda: self._http.run([listener]),
             "poller": self._poller.run,
             "leases": lambda: upkeep.watch_leases(self.jobs, self._settings.lease_seconds, self._stop),
+            "history": lambda: upkeep.tend_history(self.db, self._settings.undo_days, self._stop),
             "sweeper": lambda: upkeep.sweep_blobs(self.db, self._stop),
         }
         self._threads = [threading.Thread(target=task, name=name, daemon=True) for name, task in work.items()]

@@ -1,15 +1,19 @@
-"""The server's periodic work: ending the leases of silent runners, and sweeping dead blobs."""
+"""Periodic work: ending the leases of silent runners, tending history, sweeping dead blobs."""
 
 import threading
 import time
 
 import structlog
 
+from tillage.server import memory
 from tillage.server.db import blobs
 from tillage.server.db.database import Database
 from tillage.server.runs.jobs import Jobs
+from tillage.server.states import tidying
+from tillage.server.states.search import Search
 
 _SWEEP_SECONDS = 10
+_RETENTION_SECONDS = 600
 _log = structlog.get_logger()
 
 
@@ -27,6 +31,21 @@ def watch_leases(jobs: Jobs, lease_seconds: float, stop: threading.Event) -> Non
             _log.exception("cannot check leases")
 
 
+def tend_history(db: Database, undo_days: float, stop: threading.Event) -> None:
+    last_retention = 0.0
+    while not stop.wait(_SWEEP_SECONDS):
+        try:
+            while tidying.compact(db, time.time(), stop):
+                pass
+            Search(db).catch_up()
+            if (now := time.time()) - last_retention > _RETENTION_SECONDS:
+                tidying.apply_retention(db, now)
+                tidying.erase_deleted(db, now - undo_days * 86400)
+                last_retention = now
+        except Exception:
+            _log.exception("cannot tend the history of states")
+
+
 def sweep_blobs(db: Database, stop: threading.Event) -> None:
     pause: float = _SWEEP_SECONDS
     while not stop.wait(pause):
@@ -34,5 +53,7 @@ def sweep_blobs(db: Database, stop: threading.Event) -> None:
         try:
             if blobs.sweep(db):
                 pause = 0.01  # lets other writers in between
+            else:
+                memory.give_back()
         except Exception:
             _log.exception("cannot sweep blobs")

@@ -8,39 +8,87 @@ from tillage.api.tokens import Role
 from tillage.hcl.globs import matches
 from tillage.server.errors import ForbiddenError
 
-_RANK: dict[Role | None, int] = {"viewer": 1, "planner": 2, "applier": 3, "admin": 4}
+_RANK: dict[Role, int] = {"runner": 0, "viewer": 1, "outputs": 2, "planner": 3, "applier": 4, "admin": 5}
+_PREFIX, _SECRET_BYTES, _SECRET_LETTERS = "tlg_", 32, 43
 
 
 @dataclass(frozen=True)
-class Actor:
-    name: str
-    role: Role | None
+class Grant:
+    role: Role
     project_id: int | None = None
     stacks: str | None = None
-    token_id: int | None = None
-    lease_id: int | None = None
-    """Set for a job's state token, which has no role."""
+    exclusive: bool = False
 
-    def may(self, role: Role, project_id: int | None, stack: str | None = None) -> bool:
+    def gives(self, role: Role, project_id: int | None, stack: str | None) -> bool:
         """No project means the whole server, and no stack the whole project."""
-        if _RANK.get(self.role, 0) < _RANK[role] or self.project_id not in (None, project_id):
+        if _RANK[self.role] < _RANK[role] or self.project_id not in (None, project_id):
             return False
         if self.stacks is None:
             return True
         return role == "viewer" if stack is None else matches(self.stacks, stack)
 
+
+@dataclass
+class Actor:
+    """Made anew for each request."""
+
+    name: str
+    grants: tuple[Grant, ...] = ()
+    reservations: tuple[Grant, ...] = ()
+    """Everyone's exclusive grants."""
+    token_id: int | None = None
+    user_id: int | None = None
+    lease_id: int | None = None
+    """Set for a job's state token, which has no grants."""
+    address: str | None = None
+    subject: tuple[int | None, str | None] = (None, None)
+    """The project and stack that it last asked for, under which a refusal is logged."""
+
+    def may(self, role: Role, project_id: int | None, stack: str | None = None) -> bool:
+        if not any(grant.gives(role, project_id, stack) for grant in self.grants):
+            return False
+        if _RANK[role] < _RANK["applier"] or not is_reserved(self.reservations, project_id, stack):
+            return True
+        return is_reserved(tuple(grant for grant in self.grants if grant.exclusive), project_id, stack)
+
     def require(self, role: Role, project_id: int | None, stack: str | None = None) -> None:
-        if not self.may(role, project_id, stack):
-            where = "all projects" if project_id is None else "this stack" if stack else "this project"
-            raise ForbiddenError(f"{self.name} lacks the {role} role for {where}")
+        self.subject = (project_id, stack)
+        if self.may(role, project_id, stack):
+            return
+        if any(grant.gives(role, project_id, stack) for grant in self.grants):
+            raise ForbiddenError(f"{stack} is reserved by an exclusive grant, which {self.name} lacks")
+        where = "all projects" if project_id is None else "this stack" if stack else "this project"
+        raise ForbiddenError(f"{self.name} lacks the {role} role for {where}")
+
+    def require_anywhere(self, role: Role) -> set[int] | None:
+        """The projects in which it has the role; None for all of them."""
+        held = {grant.project_id for grant in self.grants if grant.gives(role, grant.project_id, None)}
+        if not held:
+            raise ForbiddenError(f"{self.name} lacks the {role} role for any project")
+        return None if None in held else {project_id for project_id in held if project_id is not None}
+
+    def may_some(self, role: Role) -> bool:
+        """Whether it has the role for any stack at all."""
+        return any(_RANK[grant.role] >= _RANK[role] for grant in self.grants)
+
+    def sees_every_stack(self, project_id: int) -> bool:
+        return any(grant.stacks is None and grant.gives("viewer", project_id, None) for grant in self.grants)
 
     def require_runner(self) -> None:
-        if self.role != "runner":
+        if not any(grant.role == "runner" for grant in self.grants):
             raise ForbiddenError("jobs need a runner's token: tillage token create NAME --role runner")
 
 
+def is_reserved(exclusive: tuple[Grant, ...], project_id: int | None, stack: str | None) -> bool:
+    return stack is not None and any(grant.gives("applier", project_id, stack) for grant in exclusive)
+
+
 def new_secret() -> str:
-    return "tlg_" + secrets.token_urlsafe(32)
+    return _PREFIX + secrets.token_urlsafe(_SECRET_BYTES)
+
+
+def is_generated(secret: str) -> bool:
+    return secret.startswith(_PREFIX) and len(secret) == len(_PREFIX) + _SECRET_LETTERS
 
 
 def digest(secret: str) -> str:

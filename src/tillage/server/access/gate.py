@@ -1,6 +1,7 @@
 """Authenticates every request before it is routed or its body is read, so no route can forget to."""
 
 import base64
+import math
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -11,37 +12,70 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tillage.server.access.actor import Actor
-from tillage.server.access.service import Tokens
-from tillage.server.errors import UnauthenticatedError
+from tillage.server.access.throttle import Throttle
+from tillage.server.access.tokens import Tokens
+from tillage.server.audit.service import Audit
 
 PUBLIC = frozenset({"/healthz"})
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+    def __init__(self, app: ASGIApp, tokens: Tokens, audit: Audit) -> None:
         self._app = app
         self._tokens = tokens
+        self._audit = audit
+        self._guesses = Throttle()
+        # Callers without a token guess nothing, but must not fill the audit log either.
+        self._knocks = Throttle()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["path"] not in PUBLIC:
-            try:
-                scope["user"] = await run_in_threadpool(self._tokens.authenticate, _secret(scope))
-            except UnauthenticatedError as error:
-                app = JSONResponse({"detail": str(error)}, 401, {"WWW-Authenticate": "Bearer"})
+        app = self._app if scope["path"] in PUBLIC else await self._admit(scope)
         await app(scope, receive, send)
 
+    async def _admit(self, scope: Scope) -> ASGIApp:
+        address, secret = (scope.get("client") or ("",))[0], _secret(Headers(scope=scope))
+        throttle = self._guesses if secret else self._knocks
+        pause = throttle.pause(address)
+        if secret and not (pause and throttle.is_guess(secret)):
+            if actor := await self._authenticate(secret):
+                throttle.succeeded(secret)
+                actor.address, scope["user"] = address, actor
+                return self._app
+            if pause:
+                return _unauthenticated("the token is unknown, revoked or expired")
+        elif secret:
+            seconds = math.ceil(pause)
+            detail = f"too many wrong tokens have come from this address; try again in {seconds} s"
+            return JSONResponse({"detail": detail}, 429, {"Retry-After": str(seconds)})
+        cause = "the token is unknown, revoked or expired"
+        if not secret:
+            cause = "send a token, as a bearer token or as the password of Basic authentication"
+        if not pause:
+            throttle.failed(address)
+            await run_in_threadpool(self._audit.refused, Actor("unknown", address=address), scope, cause)
+        return _unauthenticated(cause)
 
-def _secret(scope: Scope) -> str:
-    scheme, _, value = Headers(scope=scope).get("authorization", "").partition(" ")
+    async def _authenticate(self, secret: str) -> Actor | None:
+        # SQLite's readers never wait, and answer sooner than a thread could be woken.
+        if self._tokens.local:
+            return self._tokens.authenticate(secret)
+        return await run_in_threadpool(self._tokens.authenticate, secret)
+
+
+def _unauthenticated(cause: str) -> ASGIApp:
+    return JSONResponse({"detail": cause}, 401, {"WWW-Authenticate": "Bearer"})
+
+
+def _secret(headers: Headers) -> str:
+    scheme, _, value = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return value.strip()
     if scheme.lower() == "basic":
         try:
             return base64.b64decode(value).decode().partition(":")[2]
         except ValueError:
-            pass
-    raise UnauthenticatedError("send a token, as a bearer token or as the password of Basic authentication")
+            return ""
+    return headers.get("private-token") or headers.get("job-token", "")  # as GitLab takes them
 
 
 async def _caller(

@@ -6,8 +6,8 @@ chunks, so a blob cannot be cut short or passed off as another. Until then, and 
 deleted, nobody can read it, and `sweep` removes it.
 """
 
+import os
 import time
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,63 +21,77 @@ from tillage.server.db.tables import blob_chunks, blobs
 CHUNK_BYTES = 1 << 20
 ABANDONED_SECONDS = 3600
 _SWEPT_AT_ONCE = 16
+_STORED_AT_ONCE = 12
+
+_ADD, _ADD_CHUNKS = blobs.insert(), blob_chunks.insert()
+_NAMED = blobs.select().where(blobs.c.name == sa.bindparam("name"))
+_OWN = blob_chunks.c.blob_id == sa.bindparam("blob")
+_CHUNK = sa.select(blob_chunks.c.data).where(_OWN, blob_chunks.c.number == sa.bindparam("number"))
+_TOUCH = blobs.update().where(
+    blobs.c.id == sa.bindparam("blob"),
+    blobs.c.touched_at > 0,
+    sa.exists().where(_OWN, blob_chunks.c.number == sa.bindparam("before") - 1),
+)
 
 
 class Upload:
     def __init__(self) -> None:
-        self._id = uuid.uuid4().hex
+        self._id = f"{time.time_ns():016x}{os.urandom(8).hex()}"  # rising, to keep index writes together
         self._key = Key.generate()
         self._pending = bytearray()
+        self._sealed: list[dict[str, object]] = []
         self._chunks = 0
         self.size = 0
 
-    def write(self, db: Database, data: bytes | bytearray) -> None:
-        """Call outside any transaction. The last part of a chunk stays in memory until `publish`."""
-        for sealed in self._fill(data):
-            with db.write() as tx:
-                self._store(tx, sealed)
+    def write(self, db: Database, data: bytes | bytearray, *, last: bool = False) -> None:
+        """Call outside any transaction. The last few chunks stay in memory until `publish`."""
+        for chunk in self._fill(data, last):
+            if len(self._sealed) == _STORED_AT_ONCE:
+                with db.write(durable=False) as tx:
+                    self._save(tx, {})
+            self._sealed.append(chunk)
 
-    def publish(self, tx: Tx, name: str, rest: bytes = b"") -> None:
-        """Make it readable when the transaction commits, in place of any blob of that name."""
-        for sealed in self._fill(rest):
-            self._store(tx, sealed)
-        self._store(tx, self._seal())
-        delete(tx, name)
-        wrapped = tx.key.wrap(self._key, _context(name, self._id, self.size, self._chunks))
-        tx.execute(
-            blobs.update().where(blobs.c.id == self._id),
-            {
-                "name": name,
-                "wrapped_key": wrapped,
-                "master_key": tx.key.fingerprint,
-                "size": self.size,
-                "chunks": self._chunks,
-            },
-        )
+    def publish(self, tx: Tx, name: str, rest: bytes = b"", *, fresh: bool = False) -> None:
+        """Make it readable on commit, in place of any blob of that name. `fresh` says there is none."""
+        self._sealed += self._fill(rest, last=bool(rest or self._pending or not self._chunks))
+        if not fresh:
+            delete(tx, name)
+        row = {
+            "name": name,
+            "wrapped_key": tx.key.wrap(self._key, _context(name, self._id, self.size, self._chunks)),
+            "master_key": tx.key.fingerprint,
+            "size": self.size,
+            "chunks": self._chunks,
+        }
+        self._save(tx, row)
 
-    def _fill(self, data: bytes | bytearray) -> Iterator[bytes]:
+    def _fill(self, data: bytes | bytearray, last: bool) -> Iterator[dict[str, object]]:
         self.size += len(data)
         rest = memoryview(data)
         while len(rest) > (room := CHUNK_BYTES - len(self._pending)):
-            self._pending += rest[:room]
+            yield self._seal(rest[:room])
             rest = rest[room:]
-            yield self._seal()
-        self._pending += rest
-
-    def _seal(self) -> bytes:
-        packed = zstandard.compress(self._pending, 1)
-        self._pending = bytearray()
-        return self._key.encrypt(packed, f"chunk {self._chunks} of {self._id}")
-
-    def _store(self, tx: Tx, sealed: bytes) -> None:
-        if self._chunks == 0:
-            tx.execute(blobs.insert(), {"id": self._id, "touched_at": time.time()})
+        if last:
+            yield self._seal(rest)
         else:
-            touch = blobs.update().where(blobs.c.id == self._id, blobs.c.touched_at > 0)
-            if not tx.execute(touch, {"touched_at": time.time()}).rowcount:
-                raise TimeoutError("the upload stalled for so long that it was swept away")
-        tx.execute(blob_chunks.insert(), {"blob_id": self._id, "number": self._chunks, "data": sealed})
+            self._pending += rest
+
+    def _seal(self, end: memoryview) -> dict[str, object]:
+        packed = zstandard.compress(self._pending + end if self._pending else end, 1)
+        sealed = self._key.encrypt(packed, f"chunk {self._chunks} of {self._id}")
+        self._pending = bytearray()
         self._chunks += 1
+        return {"blob_id": self._id, "number": self._chunks - 1, "data": sealed}
+
+    def _save(self, tx: Tx, row: dict[str, object]) -> None:
+        batch, self._sealed = self._sealed, []
+        row, first = {**row, "touched_at": time.time()}, batch[0]["number"]
+        if first == 0:
+            tx.execute(_ADD, {**row, "id": self._id})
+        # Finding the chunk before shows that a crash of the database has not lost it.
+        elif not tx.execute(_TOUCH, {**row, "blob": self._id, "before": first}).rowcount:
+            raise TimeoutError("the upload stalled until it was swept away, or a part of it was lost")
+        tx.execute(_ADD_CHUNKS, batch)
 
 
 @dataclass(frozen=True)
@@ -98,13 +112,12 @@ class Blob:
             yield chunk
 
     def _chunk(self, tx: Tx, number: int) -> bytes:
-        where = (blob_chunks.c.blob_id == self.id, blob_chunks.c.number == number)
-        sealed = tx.execute(sa.select(blob_chunks.c.data).where(*where)).scalar_one()
+        sealed = tx.execute(_CHUNK, {"blob": self.id, "number": number}).scalar_one()
         return zstandard.decompress(self.key.decrypt(sealed, f"chunk {number} of {self.id}"))
 
 
 def find(tx: Tx, name: str) -> Blob | None:
-    row = tx.execute(blobs.select().where(blobs.c.name == name)).first()
+    row = tx.execute(_NAMED, {"name": name}).first()
     if row is None:
         return None
     key = tx.key.unwrap(row.wrapped_key, _context(name, row.id, row.size, row.chunks))

@@ -6,10 +6,12 @@ project's row. So within a project, code reads and then writes without a race on
 
 import contextlib
 import dataclasses
+import functools
+import sqlite3
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -36,6 +38,8 @@ Record = TypeVar("Record", bound=_Record)
 class Tx:
     def __init__(self, connection: sa.Connection, key: Key) -> None:
         self.execute = connection.execute
+        self.concurrent = connection.dialect.name != "sqlite"
+        """Other writes may be under way, so a project has to be locked."""
         self.key = key
         self.news: set[str] = set()
 
@@ -50,50 +54,71 @@ class Tx:
         return None if row is None else kind(**row)
 
     def get(self, kind: type[Record], record_id: int) -> Record:
-        return kind(**self.execute(kind.table.select().where(kind.table.c.id == record_id)).mappings().one())
+        return kind(**self.execute(_by_id(kind.table)[0], {"_id": record_id}).mappings().one())
 
     def add(self, kind: type[Record], **values: Any) -> Record:
         return kind(**self.execute(kind.table.insert().returning(kind.table), values).mappings().one())
 
     def change(self, record: Record, **values: Any) -> Record:
-        self.execute(record.table.update().where(record.table.c.id == record.id), values)
+        self.execute(_by_id(record.table)[1], {**values, "_id": record.id})
         return dataclasses.replace(record, **values)
+
+
+@functools.cache
+def _by_id(table: sa.Table) -> tuple[sa.Executable, sa.Executable]:
+    """Building a statement takes several times as long as running it."""
+    where = table.c.id == sa.bindparam("_id")
+    return table.select().where(where), table.update().where(where)
 
 
 class Database:
     def __init__(self, engine: sa.Engine, key: Key) -> None:
         self._engine = engine
         self._key = key
+        self.local = engine.dialect.name == "sqlite"
         # SQLite's own wait for the write lock sleeps and retries; a queue is quicker and starves nobody.
-        self._turn = threading.Lock() if engine.dialect.name == "sqlite" else contextlib.nullcontext()
+        self._turn = threading.Lock() if self.local else contextlib.nullcontext()
         self.news = News()
 
     @contextlib.contextmanager
     def read(self) -> Iterator[Tx]:
         with self._engine.connect() as connection:
             if connection.dialect.name == "sqlite":
-                connection.exec_driver_sql("BEGIN")
+                _sqlite(connection).execute("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             yield Tx(connection, self._key)
 
     @contextlib.contextmanager
-    def write(self, *, alone: bool = False) -> Iterator[Tx]:
-        """What the block did is on disk when it ends. `alone` is for writes that no project's lock covers."""
-        with self._turn, begin(self._engine, alone=alone) as connection:
+    def write(self, *, alone: bool = False, durable: bool = True) -> Iterator[Tx]:
+        """What the block did is on disk when it ends. `alone` is for writes that no project's lock covers.
+
+        A write that is not durable survives our death, and reaches the disk with the next that is.
+        """
+        with self._turn, begin(self._engine, alone=alone, durable=durable) as connection:
             tx = Tx(connection, self._key)
             yield tx
         self.news.announce(tx.news)
 
 
 @contextlib.contextmanager
-def begin(engine: sa.Engine, *, alone: bool) -> Iterator[sa.Connection]:
+def begin(engine: sa.Engine, *, alone: bool, durable: bool = True) -> Iterator[sa.Connection]:
     with engine.begin() as connection:
         if connection.dialect.name == "sqlite":
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            try:
+                _sqlite(connection).execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                _sqlite(connection).execute("BEGIN IMMEDIATE")
+            except sqlite3.Error as error:
+                raise sa.exc.OperationalError("BEGIN IMMEDIATE", None, error) from None
         elif alone:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SETUP_LOCK)))
+        elif not durable:
+            connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
         yield connection
+
+
+def _sqlite(connection: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
 
 
 def connect(url: str | None, folder: Path) -> sa.Engine:
@@ -107,6 +132,7 @@ def connect(url: str | None, folder: Path) -> sa.Engine:
     path = folder / "tillage.db"
     path.touch(mode=0o600)
     address = sa.URL.create("sqlite", database=str(path))
+    options["max_overflow"] = -1  # a connection is cheap, and the event loop must never wait for one
     engine = sa.create_engine(address, connect_args={"isolation_level": None, "timeout": 30}, **options)
     sa.event.listen(engine, "connect", _configure_sqlite)
     return engine

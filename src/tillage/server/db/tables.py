@@ -52,6 +52,15 @@ def _owner(name: str, *, key: bool = False) -> sa.Column[int]:
     return sa.Column(f"{name}_id", sa.Integer, parent, nullable=False, primary_key=key, index=not key)
 
 
+def _optional_owner(name: str) -> sa.Column[int]:
+    return sa.Column(f"{name}_id", sa.Integer, sa.ForeignKey(f"{name}s.id", ondelete="CASCADE"), index=True)
+
+
+def _unique_name() -> tuple[sa.Column[str], sa.Column[str]]:
+    """A name as it was given, and case-folded for looking it up."""
+    return _required("name", sa.Text), sa.Column("name_key", sa.Text, nullable=False, unique=True)
+
+
 def _at_most_one(name: str, column: str, where: str) -> sa.Index:
     return sa.Index(name, column, unique=True, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
 
@@ -78,27 +87,63 @@ blob_chunks = sa.Table(
 
 projects = _numbered(
     "projects",
-    sa.Column("name", sa.Text, nullable=False, unique=True),
+    *_unique_name(),
     sa.Column("repo", sa.Text),
     sa.Column("branch", sa.Text),
     _required("interval", sa.Double),
     _required("approve", sa.Text),
+    _required("separate_approver", sa.Boolean, False),
+    _required("keep_versions", sa.Integer, 0),
+    _required("keep_days", sa.Integer, 0),
     sa.Column("commit", sa.Text),
     _required("subject", sa.Text, ""),
     sa.Column("polled_at", sa.Double),
     _required("next_poll_at", sa.Double, 0),
 )
 
+users = _numbered("users", *_unique_name(), _required("emails", _Json(tuple[str, ...])))
+
+teams = _numbered("teams", *_unique_name())
+
+members = sa.Table("members", metadata, _owner("user", key=True), _owner("team", key=True))
+
 tokens = _numbered(
     "tokens",
     _required("name", sa.Text),
     sa.Column("digest", sa.Text, nullable=False, unique=True),
-    _required("role", sa.Text),
-    sa.Column("project_id", sa.Integer, sa.ForeignKey("projects.id", ondelete="CASCADE"), index=True),
+    sa.Column("role", sa.Text),
+    _optional_owner("project"),
     sa.Column("stacks", sa.Text),
+    _optional_owner("user"),
     _required("first_admin", sa.Boolean, False),
     _required("created_at", sa.Double),
+    sa.Column("expires_at", sa.Double),
     sa.Column("revoked_at", sa.Double),
+)
+
+grants = _numbered(
+    "grants",
+    _required("role", sa.Text),
+    _optional_owner("project"),
+    sa.Column("stacks", sa.Text),
+    *map(_optional_owner, ("user", "team", "token")),
+    sa.Column("exclusive", sa.Boolean, nullable=False, index=True),
+)
+
+# No foreign keys: an entry outlives what it speaks of.
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    _required("at", sa.Double),
+    _required("who", sa.Text),
+    sa.Column("token_id", sa.Integer),
+    sa.Column("address", sa.Text),
+    _required("action", sa.Text),
+    sa.Column("project_id", sa.Integer),
+    sa.Column("stack", sa.Text),
+    sa.Column("detail", sa.Text),
+    sa.Index("ix_audit_project_id_id", "project_id", "id"),
 )
 
 stacks = _numbered(
@@ -109,8 +154,14 @@ stacks = _numbered(
     _required("orphaned", sa.Boolean, False),
     _required("state_version", sa.Integer, 0),
     _required("state_empty", sa.Boolean, True),
+    sa.Column("state_deleted_at", sa.Double),
+    _required("importing", sa.Boolean, False),
+    _required("compacted_version", sa.Integer, 0),
+    _required("indexed_version", sa.Integer, 0),
     sa.Column("lock", _Json(Lock)),
     sa.Column("lock_lease_id", sa.Integer),
+    _required("past_locks", _Json(tuple[str, ...]), ()),
+    _required("authors", _Json(tuple[str, ...]), ()),
     sa.Column("pinned_engine", _Json(EngineVersion)),
     _required("accepted", sa.Boolean, False),
     sa.Column("backend_type", sa.Text),
@@ -135,19 +186,29 @@ former_names = sa.Table(
     _owner("stack"),
 )
 
-state_versions = sa.Table(
+state_versions = _numbered(
     "state_versions",
-    metadata,
     # No cascade: the database itself refuses to delete a stack that has state.
-    sa.Column("stack_id", sa.Integer, sa.ForeignKey("stacks.id"), primary_key=True),
-    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("stack_id", sa.Integer, sa.ForeignKey("stacks.id"), nullable=False),
+    _required("version", sa.Integer),
     _required("serial", sa.BigInteger),
     _required("lineage", sa.Text),
     _required("digest", sa.Text),
     _required("size", sa.BigInteger),
+    _required("origin", sa.Text),
     _required("who", sa.Text),
     sa.Column("run_id", sa.Integer),
+    sa.Column("commit", sa.Text),
     _required("created_at", sa.Double),
+    sa.Column("deleted_at", sa.Double),
+    _required("is_delta", sa.Boolean, False),
+    sa.UniqueConstraint("stack_id", "version"),
+    sa.Index(
+        "ix_state_versions_deleted_at",
+        "deleted_at",
+        sqlite_where=sa.text("deleted_at IS NOT NULL"),
+        postgresql_where=sa.text("deleted_at IS NOT NULL"),
+    ),
 )
 
 rescued_states = _numbered(
@@ -184,6 +245,8 @@ runs = _numbered(
     _required("destroy", sa.Boolean),
     _required("upgrade", sa.Boolean),
     _required("needs_person", sa.Boolean),
+    _required("authors", _Json(tuple[str, ...])),
+    sa.Column("starter_id", sa.Integer),
     _required("attempts", sa.Integer, 0),
     sa.Column("counts", _Json(Counts)),
     sa.Column("state_version", sa.Integer),

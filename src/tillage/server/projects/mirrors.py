@@ -56,6 +56,12 @@ class Mirrors:
         """False after a force push, and when the old commit is gone."""
         return self._succeeds(remote, "merge-base", "--is-ancestor", old, new)
 
+    def authors(self, remote: Remote, old: str | None, new: str) -> frozenset[str]:
+        """Who wrote the commits since `old`, or else the last one. To merge a change is not to write it."""
+        listing = ("rev-list", "--no-merges", "--no-commit-header", "--format=%ae", "--ignore-missing")
+        found = self._git(remote, *listing, new, f"^{old}", "--") if old else ""
+        return frozenset((found or self._git(remote, *listing, "-1", new, "--")).casefold().split())
+
     def archive(self, remote: Remote, commit: str) -> IO[bytes]:
         """The commit as a tar, in a nameless file: it is known to be whole before any of it is sent."""
         with contextlib.suppress(GitError, FileNotFoundError):

@@ -31,6 +31,7 @@ class _Reading:
     commit: Commit
     stacks: dict[str, Code]
     affected: frozenset[str]
+    authors: frozenset[str]
 
 
 class Poller:
@@ -85,7 +86,7 @@ class Poller:
             with self._db.write() as tx:
                 # Of several servers that see the poll is due, one gets to move its time on.
                 claim = (
-                    projects.update().where(*unclaimed).values(next_poll_at=time.time() + project.interval)
+                    projects.update().where(*unclaimed).values(next_poll_at=time.time() + projects.c.interval)
                 )
                 claimed = tx.execute(claim).rowcount
             if claimed:
@@ -125,7 +126,7 @@ class Poller:
                 blobs.put_text(tx, project.error_blob, error)
             if reading is not None:
                 project = tx.change(project, commit=reading.commit.id, subject=reading.commit.subject)
-                sync(tx, project, reading.stacks, reading.affected)
+                sync(tx, project, reading.stacks, reading.affected, reading.authors)
         return True
 
     def _read(self, remote: Remote, old: str | None) -> _Reading | None:
@@ -139,4 +140,5 @@ class Poller:
                 with GitTree(mirror, old) as old_tree:
                     touched = affected(old_tree, tree, changed_paths(mirror, old, head.id))
         stacks = {stack.name: Code.model_validate(stack, from_attributes=True) for stack in found}
-        return _Reading(head, stacks, frozenset(stack.name for stack in touched))
+        authors = self._mirrors.authors(remote, old, head.id)
+        return _Reading(head, stacks, frozenset(stack.name for stack in touched), authors)

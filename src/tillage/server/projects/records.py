@@ -15,6 +15,12 @@ from tillage.server.db.tables import projects
 from tillage.server.errors import NotFoundError
 from tillage.server.projects.remote import Remote
 
+_WITH = {
+    name: sa.select(projects.c.id).where(projects.c[name] == sa.bindparam("key"))
+    for name in ("id", "name_key")
+}
+_LOCK = projects.select().where(projects.c.id == sa.bindparam("key")).with_for_update(key_share=True)
+
 
 @dataclass(frozen=True)
 class Project:
@@ -22,10 +28,14 @@ class Project:
 
     id: int
     name: str
+    name_key: str
     repo: str | None
     branch: str | None
     interval: float
     approve: Approval
+    separate_approver: bool
+    keep_versions: int
+    keep_days: int
     commit: str | None
     subject: str
     polled_at: float | None
@@ -44,24 +54,28 @@ def blob_prefix(project_id: int) -> str:
     return f"project/{project_id}/"
 
 
-def find_project(tx: Tx, name_or_id: str) -> Project | None:
+def find_project_id(tx: Tx, name_or_id: str) -> int | None:
+    """Names are found in any letter case, as GitLab's paths are."""
     if name_or_id.isascii() and name_or_id.isdigit() and len(name_or_id) <= len(str(MAX_ID)):
-        return tx.find(Project, projects.c.id == min(int(name_or_id), MAX_ID))
-    return tx.find(Project, projects.c.name == name_or_id) if name_or_id.isprintable() else None
+        return tx.execute(_WITH["id"], {"key": min(int(name_or_id), MAX_ID)}).scalar()
+    return (
+        tx.execute(_WITH["name_key"], {"key": name_or_id.casefold()}).scalar()
+        if name_or_id.isprintable()
+        else None
+    )
 
 
 def named_project(tx: Tx, actor: Actor, name_or_id: str) -> Project:
     """The project, if the caller may see it. Only those who see all projects learn that it is missing."""
-    project = find_project(tx, name_or_id)
-    actor.require("viewer", project.id if project else 0)
-    if project is None:
+    project_id = find_project_id(tx, name_or_id)
+    actor.require("viewer", project_id or 0)
+    if project_id is None:
         raise NotFoundError(f"there is no project {name_or_id!r}; see `tillage project list`")
-    return project
+    return tx.get(Project, project_id)
 
 
 def lock_project(tx: Tx, project_id: int) -> Project:
-    query = projects.select().where(projects.c.id == project_id).with_for_update(key_share=True)
-    row = tx.execute(query).mappings().first()
+    row = tx.execute(_LOCK, {"key": project_id}).mappings().first()
     if row is None:
         raise NotFoundError("the project has been deleted")
     return Project(**row)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from tillage.api.model import Page, Paging
 from tillage.api.projects import NewProject, Project, ProjectChange
 from tillage.server.access.gate import Caller
+from tillage.server.paths import Segment
 from tillage.server.projects.service import Projects
 
 
@@ -23,19 +24,19 @@ def routes(projects: Projects) -> APIRouter:
         return projects.list(actor, paging)
 
     @router.get("/{project}")
-    def get_project(actor: Caller, project: str) -> Project:
+    def get_project(actor: Caller, project: Segment) -> Project:
         return projects.get(actor, project)
 
     @router.patch("/{project}")
-    def update_project(actor: Caller, project: str, change: ProjectChange) -> Project:
+    def update_project(actor: Caller, project: Segment, change: ProjectChange) -> Project:
         return projects.update(actor, project, change)
 
     @router.delete("/{project}", status_code=204)
-    def delete_project(actor: Caller, project: str) -> None:
+    def delete_project(actor: Caller, project: Segment) -> None:
         projects.delete(actor, project)
 
     @router.post("/{project}/poll")
-    async def poll_project(actor: Caller, project: str) -> Project:
+    async def poll_project(actor: Caller, project: Segment) -> Project:
         """Answers once the branch has been read. A failure to read it is the project's `error`."""
         # A thread outside the shared pool, which slow repositories could otherwise fill.
         return await anyio.to_thread.run_sync(projects.poll, actor, project, limiter=anyio.CapacityLimiter(1))

@@ -8,17 +8,19 @@ from tillage.api import projects as api
 from tillage.api.model import Page, Paging
 from tillage.errors import RefusedError, UsageError
 from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
 from tillage.server.db.tables import projects, rescued_states, runs, stacks
 from tillage.server.projects.poller import POLL_TOPIC, Poller
-from tillage.server.projects.records import Project, blob_prefix, lock_project, named_project
+from tillage.server.projects.records import Project, blob_prefix, find_project_id, lock_project, named_project
 from tillage.server.projects.remote import check_branch, check_url
 from tillage.server.runs import queue
 from tillage.server.stacks.records import Stack
 
-_NAME = re.compile(r"(?!\d+$)\w[\w.-]*")
+_NAME = re.compile(r"(?!\d+$)\w[\w.-]*(/\.?\w[\w.-]*)*")
+_PLAIN = {"interval", "approve", "separate_approver", "keep_versions", "keep_days"}
 
 
 class Projects:
@@ -29,29 +31,31 @@ class Projects:
     def create(self, actor: Actor, new: api.NewProject) -> api.Project:
         actor.require("admin", None)
         if not _NAME.fullmatch(new.name):
-            raise UsageError("a project's name has letters, digits, `_`, `.` and `-`, and is not a number")
+            raise UsageError(
+                "a project's name has letters, digits, `_`, `.` and `-`, in parts that `/` may join, "
+                "and is not a number"
+            )
         with self._db.write(alone=True) as tx:
-            if tx.exists(projects.c.name == new.name):
-                raise UsageError(f"there is a project {new.name} already; see `tillage project update`")
-            project = tx.add(Project, name=new.name, interval=new.interval, approve=new.approve)
+            for taken in filter(None, (new.name, new.id)):
+                if find_project_id(tx, str(taken)):
+                    raise UsageError(f"there is a project {taken} already; see `tillage project update`")
+            given = new.model_dump(include={"id", "name", *_PLAIN}, exclude_none=True)
+            project = _checked(tx.add(Project, name_key=new.name.casefold(), **given))
+            note(tx, actor, "project.create", project.id, detail=_describe(new))
             return _view(tx, _connect(tx, actor, project, new))
 
     def update(self, actor: Actor, name: str, change: api.ProjectChange) -> api.Project:
         with self._db.write() as tx:
             project = lock_project(tx, named_project(tx, actor, name).id)
             actor.require("admin", project.id)
-            project = tx.change(
-                project,
-                interval=change.interval or project.interval,
-                approve=change.approve or project.approve,
-            )
+            if given := change.model_dump(include=_PLAIN, exclude_none=True):
+                project = _checked(tx.change(project, **given))
+            note(tx, actor, "project.update", project.id, detail=_describe(change))
             return _view(tx, _connect(tx, actor, project, change))
 
     def list(self, actor: Actor, paging: Paging) -> Page[api.Project]:
-        actor.require("viewer", actor.project_id)
-        query = projects.select()
-        if actor.project_id is not None:
-            query = query.where(projects.c.id == actor.project_id)
+        visible = actor.require_anywhere("viewer")
+        query = projects.select() if visible is None else projects.select().where(projects.c.id.in_(visible))
         with self._db.read() as tx:
             return page(tx, query, projects.c.id, paging, lambda row: _view(tx, Project(**row)))
 
@@ -79,10 +83,22 @@ class Projects:
             if stack := tx.find(Stack, stacks.c.project_id == project.id, in_use):
                 raise RefusedError(
                     f"{project.name}: {stack.name} has state here, or soon may, so the project is kept; "
-                    "to stop its applies, use `tillage project update --approve never`"
+                    "see `tillage state delete` and `purge`, or stop its applies with `--approve never`"
                 )
+            note(tx, actor, "project.delete", project.id, detail=project.name)
             blobs.delete_below(tx, blob_prefix(project.id))
             tx.execute(projects.delete().where(projects.c.id == project.id))
+
+
+def _checked(project: Project) -> Project:
+    if project.separate_approver and project.approve == "auto":
+        raise UsageError("automatic approval has no approver to keep separate; choose one of the two")
+    return project
+
+
+def _describe(settings: api.NewProject | api.ProjectChange) -> str:
+    given = settings.model_dump(exclude_none=True) | ({"forge_token": "***"} if settings.forge_token else {})
+    return ", ".join(f"{name}={value}" for name, value in given.items())
 
 
 def _connect(tx: Tx, actor: Actor, project: Project, wanted: api.NewProject | api.ProjectChange) -> Project:

@@ -12,7 +12,7 @@ from tillage.api.jobs import Ended, EngineVersion, Job, Planned, Pulse
 from tillage.errors import UsageError
 from tillage.secrets.encryption import DecryptionError
 from tillage.server.access.actor import Actor, digest, new_secret
-from tillage.server.access.service import require_unrevoked
+from tillage.server.access.tokens import require_unrevoked
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.tables import leases, runs
@@ -132,11 +132,10 @@ class Jobs:
     def rescue(self, holder: Holder, state: bytes | bytearray) -> None:
         if not state:
             raise UsageError("there is no state in the request")
-        serial = versions.serial_if_readable(state)
-        staged = versions.stage(self._db, state, f"run {holder.run_id}", holder.run_id)
+        staged = versions.stage(self._db, state, damaged_too=True)
         with self._db.write() as tx:
             run, _ = _held(tx, holder, lock=True, ended_too=True)
-            versions.rescue(tx, tx.get(Stack, run.stack_id), staged, serial)
+            versions.rescue(tx, tx.get(Stack, run.stack_id), staged, Actor(f"run {run.id}"), run.id)
 
     def extend_leases(self) -> None:
         """Give every runner a whole lease to get in touch, after a time when it could not."""
@@ -158,6 +157,9 @@ class Jobs:
 
     def _dispatch(self, tx: Tx, run: Run, runner: str) -> Job | None:
         stack = tx.get(Stack, run.stack_id)
+        if run.status == "applying" and tx.get(Project, run.project_id).approve == "never":
+            transition(tx, run, "canceled", SERVER, "its project no longer applies")
+            return None
         try:
             plan = None if run.status == "queued" else saved_plan(tx, run)
             engine, providers = (plan.engine, plan.providers) if plan else _pins(tx, run, stack)

@@ -5,9 +5,12 @@ import sqlalchemy as sa
 from tillage.api.jobs import Backend, Ended, Planned
 from tillage.engine.changes import Counts
 from tillage.errors import UsageError
+from tillage.server.access.actor import is_reserved
+from tillage.server.access.grants import reservations
+from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Tx
-from tillage.server.db.tables import projects, stacks
+from tillage.server.db.tables import projects, runs, stacks
 from tillage.server.projects.records import Project
 from tillage.server.runs import holds
 from tillage.server.runs.records import Lease, Run, saved_plan
@@ -50,6 +53,8 @@ def ended(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
         return
     blobs.put_text(tx, run.blob("error"), report.error)
     stack = tx.get(Stack, run.stack_id)
+    if lease.phase == "apply":
+        note(tx, lease.runner, "run.apply", run.project_id, stack.name, f"{run.title}: {report.outcome}")
     if report.outcome == "applied":
         _applied(tx, run, stack)
     elif report.outcome == "interrupted":
@@ -81,7 +86,8 @@ def fell_silent(tx: Tx, run: Run, lease: Lease) -> None:
     if lease.phase == "plan":
         _plan_again(tx, run, None)
     else:
-        add_hold(tx, tx.get(Stack, run.stack_id), _interrupted(run))
+        stack = add_hold(tx, tx.get(Stack, run.stack_id), _interrupted(run))
+        note(tx, SERVER, "run.apply", run.project_id, stack.name, f"{run.title}: interrupted")
         transition(tx, run, "interrupted", SERVER, f"the runner {lease.runner} fell silent during the apply")
 
 
@@ -93,14 +99,18 @@ def applying(tx: Tx, stack: Stack, plan: Planned) -> None:
 
 def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None:
     approval = tx.get(Project, run.project_id).approve
-    reason = "\n".join(holds.reasons_to_wait(run, stack, plan)) or None
+    reasons = holds.reasons_to_wait(run, stack, plan)
+    if approval == "auto" and is_reserved(reservations(tx, run.project_id), run.project_id, stack.name):
+        reasons.append("an exclusive grant reserves its applies")
+    reason = "\n".join(reasons) or None
     if not plan.has_changes:
         if stack.empty_hold is None:
-            tx.change(_accept(tx, stack, plan), provisioned=stack.provisioned and not run.destroy)
+            tx.change(_accept(tx, run, stack, plan), provisioned=stack.provisioned and not run.destroy)
         transition(tx, run, "unchanged", lease.runner)
     elif approval == "never":
         transition(tx, run, "planned", lease.runner)
     elif approval == "auto" and reason is None:
+        note(tx, "automatic approval", "run.approve", run.project_id, stack.name, run.title)
         transition(tx, run, "applying", "automatic approval")
     else:
         transition(tx, run, "waiting", lease.runner, reason)
@@ -134,15 +144,16 @@ def _pin(tx: Tx, stack: Stack, plan: Planned) -> Stack:
     return tx.change(stack, pinned_engine=plan.engine)
 
 
-def _accept(tx: Tx, stack: Stack, plan: Planned) -> Stack:
+def _accept(tx: Tx, run: Run, stack: Stack, plan: Planned) -> Stack:
     place = {"backend_type": plan.backend.type, "backend_location": plan.backend.location}
-    return tx.change(_pin(tx, stack, plan), accepted=True, **place)
+    later = tx.exists(runs.c.stack_id == stack.id, runs.c.id > run.id)
+    return tx.change(_pin(tx, stack, plan), accepted=True, authors=stack.authors if later else (), **place)
 
 
 def _applied(tx: Tx, run: Run, stack: Stack) -> None:
     plan = saved_plan(tx, run)
     tx.change(
-        _accept(tx, stack, plan),
+        _accept(tx, run, stack, plan),
         provisioned=plan.backend.type != "tillage" and not run.destroy,
         types=() if run.destroy else plan.types,  # an encrypted state never looks empty
         empty_hold=None,

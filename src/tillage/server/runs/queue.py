@@ -43,6 +43,7 @@ def enqueue(
     destroy: bool = False,
     upgrade: bool = False,
     needs_person: bool = False,
+    starter_id: int | None = None,
 ) -> Run:
     """Pin the project's commit, or an orphan's last, and the stack's settings in a new run."""
     source = _last_run(tx, stack) if stack.orphaned else project
@@ -58,6 +59,8 @@ def enqueue(
         destroy=destroy,
         upgrade=upgrade,
         needs_person=needs_person,
+        authors=stack.authors,
+        starter_id=starter_id,
         created_at=now,
         updated_at=now,
     )

@@ -30,6 +30,10 @@ class Run:
     upgrade: bool
     needs_person: bool
     """It was started by someone who may not apply."""
+    authors: tuple[str, ...]
+    """Email addresses, as the commits give them."""
+    starter_id: int | None
+    """The user who started it."""
     attempts: int
     counts: Counts | None
     state_version: int | None
@@ -44,6 +48,10 @@ class Run:
     log_parts: int
     created_at: float
     updated_at: float
+
+    @property
+    def title(self) -> str:
+        return f"run {self.id} of commit {self.commit[:12]}"
 
     def blob(self, name: str) -> str:
         return f"{blob_prefix(self.project_id)}run/{self.id}/{name}"

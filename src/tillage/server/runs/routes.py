@@ -9,6 +9,7 @@ from tillage.api.model import Id, Page
 from tillage.api.runs import MOVING, Approve, Log, LogPosition, NewRun, Run, RunDetail, RunFilter, Wait
 from tillage.server.access.gate import Caller
 from tillage.server.db.news import News
+from tillage.server.paths import Segment
 from tillage.server.runs.records import run_topic
 from tillage.server.runs.service import Runs
 
@@ -17,11 +18,11 @@ def routes(news: News, runs: Runs) -> APIRouter:
     router = APIRouter(prefix="/api/v1", tags=["runs"])
 
     @router.post("/projects/{project}/runs", status_code=201)
-    def start_run(actor: Caller, project: str, new: NewRun) -> RunDetail:
+    def start_run(actor: Caller, project: Segment, new: NewRun) -> RunDetail:
         return runs.start(actor, project, new)
 
     @router.get("/projects/{project}/runs")
-    def list_runs(actor: Caller, project: str, wanted: Annotated[RunFilter, Query()]) -> Page[Run]:
+    def list_runs(actor: Caller, project: Segment, wanted: Annotated[RunFilter, Query()]) -> Page[Run]:
         return runs.list(actor, project, wanted)
 
     @router.get("/runs/{run_id}")

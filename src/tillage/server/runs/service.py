@@ -8,10 +8,11 @@ from tillage.api.tokens import Role
 from tillage.engine import guards
 from tillage.errors import RefusedError, UsageError
 from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
-from tillage.server.db.tables import events, projects, runs, stacks
+from tillage.server.db.tables import events, projects, runs, stacks, users
 from tillage.server.errors import NotFoundError
 from tillage.server.projects.records import Project, lock_project, named_project
 from tillage.server.runs import holds, logs, queue
@@ -51,7 +52,9 @@ class Runs:
                 destroy=new.destroy,
                 upgrade=new.upgrade,
                 needs_person=not actor.may("applier", project.id, stack.name),
+                starter_id=actor.user_id,
             )
+            _note(tx, actor, "start", run, stack, "to destroy" if new.destroy else "")
             return _detail(tx, run)
 
     def list(self, actor: Actor, project_name: str, wanted: api.RunFilter) -> Page[api.Run]:
@@ -81,14 +84,18 @@ class Runs:
         with self._db.write() as tx:
             run, stack = _permitted(tx, actor, run_id, "applier", lock=True)
             _require_waiting(run, stack, "approved")
-            if tx.get(Project, run.project_id).approve == "never":
+            project = tx.get(Project, run.project_id)
+            if project.approve == "never":
                 raise RefusedError(f"{stack.name}: its project never applies")
+            if project.separate_approver:
+                _require_other_person(tx, actor, run, stack)
             stale = holds.staleness(run, stack)
             if stale is None:
                 guards.check(stack.name, saved_plan(tx, run).changes, allow_destroy=allow_destroy)
                 if stack.lock_lease_id is not None:
                     locks.require_free(stack)  # an interrupted apply has it; trying would only waste the plan
                 record(tx, run, "approved", actor.name, "with --allow-destroy" if allow_destroy else None)
+                _note(tx, actor, "approve", run, stack, "with --allow-destroy" if allow_destroy else "")
                 return _detail(tx, transition(tx, run, "applying", actor.name))
             transition(tx, run, "stale", SERVER, stale)
         raise RefusedError(f"{stack.name}: run {run.id} is stale: {stale}")
@@ -98,6 +105,7 @@ class Runs:
             run, stack = _permitted(tx, actor, run_id, "planner", lock=True)
             if run.status != "discarded":
                 _require_waiting(run, stack, "discarded")
+                _note(tx, actor, "discard", run, stack)
                 run = transition(tx, run, "discarded", actor.name)
             return _detail(tx, run)
 
@@ -111,6 +119,7 @@ class Runs:
                 return _detail(tx, run)
             if run.status not in api.UNFINISHED:
                 raise RefusedError(f"{stack.name}: run {run.id} has ended already, as {run.status}")
+            _note(tx, actor, "cancel", run, stack)
             if run.status == "planning" or run.dispatched:
                 record(tx, run, "canceling", actor.name)
                 return _detail(tx, tx.change(run, canceled_by=actor.name))
@@ -126,7 +135,7 @@ class Runs:
 
 
 def _permitted(tx: Tx, actor: Actor, run_id: int, role: Role, *, lock: bool = False) -> tuple[Run, Stack]:
-    actor.require("viewer", actor.project_id)
+    actor.require_anywhere("viewer")
     run = tx.find(Run, runs.c.id == run_id)
     if run is None:
         raise NotFoundError(f"there is no run {run_id}")
@@ -136,6 +145,25 @@ def _permitted(tx: Tx, actor: Actor, run_id: int, role: Role, *, lock: bool = Fa
     stack = tx.get(Stack, run.stack_id)
     actor.require(role, run.project_id, stack.name)
     return run, stack
+
+
+def _note(tx: Tx, actor: Actor, action: str, run: Run, stack: Stack, detail: str = "") -> None:
+    note(tx, actor, f"run.{action}", run.project_id, stack.name, f"{run.title} {detail}".strip())
+
+
+def _require_other_person(tx: Tx, actor: Actor, run: Run, stack: Stack) -> None:
+    if actor.user_id is None:
+        raise RefusedError(f"{stack.name}: its project needs a separate approver, so use a user's own token")
+    emails = tx.execute(sa.select(users.c.emails).where(users.c.id == actor.user_id)).scalar() or ()
+    if not emails:
+        raise RefusedError(
+            f"{stack.name}: its project needs a separate approver, and which commits are {actor.name}'s is "
+            "unknown; set their addresses with `tillage user update --email`"
+        )
+    if actor.user_id == run.starter_id or {email.casefold() for email in emails} & set(run.authors):
+        raise RefusedError(
+            f"{stack.name}: {actor.name} wrote or started run {run.id}; someone else must approve it"
+        )
 
 
 def _require_waiting(run: Run, stack: Stack, verb: str) -> None:

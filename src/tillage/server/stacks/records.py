@@ -4,17 +4,24 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter, ValidationError
 
 from tillage.api.jobs import EngineVersion
+from tillage.api.model import Name
 from tillage.api.stacks import Code, Lock
 from tillage.api.tokens import Role
+from tillage.errors import UsageError
 from tillage.server.access.actor import Actor
 from tillage.server.db.database import Tx
 from tillage.server.db.tables import dependencies, former_names, stacks
-from tillage.server.errors import NotFoundError
+from tillage.server.errors import GoneError, NotFoundError
 from tillage.server.projects.records import blob_prefix, lock_project
 
 _HOLDS_KEPT = 5
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
+_NAMED = stacks.select().where(
+    stacks.c.project_id == sa.bindparam("project"), stacks.c.name == sa.bindparam("name")
+)
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,16 @@ class Stack:
     orphaned: bool
     state_version: int
     state_empty: bool
+    state_deleted_at: float | None
+    importing: bool
+    """Its history is arriving, so its newest version is not yet the current state."""
+    compacted_version: int
+    indexed_version: int
     lock: Lock | None
     lock_lease_id: int | None
+    past_locks: tuple[str, ...]
+    authors: tuple[str, ...]
+    """Of the commits that have affected it since a run was accepted."""
     pinned_engine: EngineVersion | None
     accepted: bool
     """A run was applied or found nothing to change. Before that, the pins are the first plan's."""
@@ -67,7 +82,23 @@ class Stack:
 def named_stack(tx: Tx, project_id: int, name: str) -> Stack | None:
     if "\0" in name:
         return None
-    return tx.find(Stack, stacks.c.project_id == project_id, stacks.c.name == name)
+    row = tx.execute(_NAMED, {"project": project_id, "name": name}).mappings().first()
+    return None if row is None else Stack(**row)
+
+
+def new_stack(tx: Tx, project_id: int, name: str) -> Stack:
+    """A stack that is only a state."""
+    check_new_name(tx, project_id, name)
+    return tx.add(Stack, project_id=project_id, name=name)
+
+
+def check_new_name(tx: Tx, project_id: int, name: str) -> None:
+    try:
+        _NAME.validate_python(name)
+    except ValidationError:
+        raise UsageError("a state's name has 1 to 255 characters, and no control character") from None
+    if moved := moved_from(tx, project_id, name):
+        raise GoneError(f"the state {name} was moved to {moved.name}")
 
 
 def moved_from(tx: Tx, project_id: int, name: str) -> Stack | None:
@@ -77,7 +108,7 @@ def moved_from(tx: Tx, project_id: int, name: str) -> Stack | None:
 
 
 def permitted_stack(tx: Tx, actor: Actor, stack_id: int, role: Role, *, lock: bool = False) -> Stack:
-    actor.require("viewer", actor.project_id)
+    actor.require_anywhere("viewer")
     stack = tx.find(Stack, stacks.c.id == stack_id)
     if stack is not None and lock:
         lock_project(tx, stack.project_id)
@@ -90,7 +121,7 @@ def permitted_stack(tx: Tx, actor: Actor, stack_id: int, role: Role, *, lock: bo
 
 def visible_to(tx: Tx, actor: Actor, project_id: int) -> sa.ColumnElement[bool]:
     in_project = stacks.c.project_id == project_id
-    if actor.stacks is None:
+    if actor.sees_every_stack(project_id):
         return in_project
     named = tx.execute(sa.select(stacks.c.id, stacks.c.name).where(in_project))
     return stacks.c.id.in_([row.id for row in named if actor.may("viewer", project_id, row.name)])

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from tillage.api.model import Id, Page
 from tillage.api.stacks import Move, Stack, StackFilter
 from tillage.server.access.gate import Caller
+from tillage.server.paths import Segment
 from tillage.server.stacks.service import Stacks
 
 
@@ -14,7 +15,7 @@ def routes(stacks: Stacks) -> APIRouter:
     router = APIRouter(prefix="/api/v1", tags=["stacks"])
 
     @router.get("/projects/{project}/stacks")
-    def list_stacks(actor: Caller, project: str, wanted: Annotated[StackFilter, Query()]) -> Page[Stack]:
+    def list_stacks(actor: Caller, project: Segment, wanted: Annotated[StackFilter, Query()]) -> Page[Stack]:
         return stacks.list(actor, project, wanted)
 
     @router.get("/stacks/{stack_id}")

@@ -1,11 +1,14 @@
 """What people do with stacks: look at them, move them and unlock them."""
 
+from datetime import UTC, datetime
+
 import sqlalchemy as sa
 
 from tillage.api import stacks as api
 from tillage.api.model import Page
 from tillage.errors import RefusedError, UsageError
 from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
@@ -37,7 +40,7 @@ class Stacks:
         """Take the lock away from its holder, whose later writes are kept aside."""
         with self._db.write() as tx:
             stack = permitted_stack(tx, actor, stack_id, "applier", lock=True)
-            return _view(tx.get(Project, stack.project_id), locks.take_away(tx, stack, actor.name))
+            return _view(tx.get(Project, stack.project_id), locks.take_away(tx, stack, actor))
 
     def move(self, actor: Actor, stack_id: int, name: str) -> api.Stack:
         """Give a stack a new name. Its state, pins and runs go with it, as they hang on its id."""
@@ -54,6 +57,7 @@ class Stacks:
                 _set_aside(tx, newcomer, reason)
                 _absorb(tx, stack, newcomer)
                 code = newcomer.code if newcomer.active else None
+            note(tx, actor, "stack.move", project.id, stack.name, f"to {name}")
             former = (former_names.c.project_id == project.id, former_names.c.name.in_((stack.name, name)))
             tx.execute(former_names.delete().where(*former))
             tx.execute(
@@ -78,7 +82,13 @@ def _set_aside(tx: Tx, stack: Stack, reason: str) -> None:
 def _absorb(tx: Tx, stack: Stack, newcomer: Stack) -> None:
     """Replace the empty stack that a poll made for the renamed folder, keeping its runs."""
     rescued = tx.exists(rescued_states.c.stack_id == newcomer.id)
-    if newcomer.state_version or newcomer.provisioned or newcomer.hold or rescued:
+    if (
+        newcomer.state_version
+        or newcomer.state_deleted_at
+        or newcomer.provisioned
+        or newcomer.hold
+        or rescued
+    ):
         raise RefusedError(f"{newcomer.name} has a state of its own, which the move would lose")
     for table in (runs, leases, former_names):
         tx.execute(table.update().where(table.c.stack_id == newcomer.id).values(stack_id=stack.id))
@@ -96,6 +106,9 @@ def _view(project: Project, stack: Stack) -> api.Stack:
         engine=stack.pinned_engine,
         backend=stack.backend_type,
         state_version=stack.state_version,
+        state_deleted_at=datetime.fromtimestamp(deleted, UTC)
+        if (deleted := stack.state_deleted_at)
+        else None,
         lock=stack.lock,
         hold=stack.hold or (stack.empty_hold if stack.state_empty else None),
     )

@@ -10,7 +10,9 @@ from tillage.server.runs import holds, queue
 from tillage.server.stacks.records import Stack, set_code
 
 
-def sync(tx: Tx, project: Project, found: Mapping[str, Code], affected: Collection[str]) -> None:
+def sync(
+    tx: Tx, project: Project, found: Mapping[str, Code], affected: Collection[str], authors: Collection[str]
+) -> None:
     """Plan the affected, new and returned stacks at the project's commit, and orphan those that are gone."""
     known = {stack.name: stack for stack in tx.all(Stack, stacks.c.project_id == project.id)}
     commit = (project.commit or "")[:12]
@@ -28,5 +30,6 @@ def sync(tx: Tx, project: Project, found: Mapping[str, Code], affected: Collecti
             stack = set_code(tx, stack, code)
         elif name not in affected:
             continue
+        stack = tx.change(stack, authors=tuple(sorted({*stack.authors, *authors})))
         queue.supersede(tx, stack, f"superseded by commit {commit}")
         queue.enqueue(tx, project, stack, who="poll")

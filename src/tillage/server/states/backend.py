@@ -8,26 +8,24 @@ its lease has run out.
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pydantic import TypeAdapter, ValidationError
+import sqlalchemy as sa
 
-from tillage.api.model import Name
 from tillage.api.stacks import Lock
 from tillage.api.tokens import Role
-from tillage.errors import UsageError
 from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.tables import stacks
-from tillage.server.errors import ForbiddenError, GoneError
-from tillage.server.projects.records import find_project, lock_project
-from tillage.server.runs.records import Lease
-from tillage.server.stacks.records import Stack, moved_from, named_stack
+from tillage.server.errors import ForbiddenError, NotAStateError, NotFoundError
+from tillage.server.projects.records import find_project_id, lock_project
+from tillage.server.runs.records import Lease, Run
+from tillage.server.stacks.records import Stack, check_new_name, named_stack, new_stack
 from tillage.server.states import locks, versions
-from tillage.server.states.document import summarise
 from tillage.server.states.locks import LockedError
 
-_NAME: TypeAdapter[str] = TypeAdapter(Name)
 _OUTDATED = "the state has changed since this run was planned; plan again"
+_PROJECT_OF = sa.select(stacks.c.project_id).where(stacks.c.id == sa.bindparam("stack"))
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,9 @@ class _Opened:
 
     def made(self, tx: Tx) -> Stack:
         """The stack; a state that is new makes one, with no code."""
-        return self.stack or tx.add(Stack, project_id=self.project_id, name=self.name)
+        stack = self.stack or new_stack(tx, self.project_id, self.name)
+        versions.require_whole(stack)
+        return stack
 
     def holds(self, lock_id: str | None) -> bool:
         if self.stack is None or self.stack.lock is None:
@@ -66,35 +66,48 @@ class StateBackend:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def read(self, actor: Actor, address: Address) -> blobs.Blob | None:
+    def stack_id(self, actor: Actor, address: Address, role: Role) -> int:
+        """For the routes beside these four, which need a state that exists."""
+        with self._db.read() as tx:
+            opened = _open(tx, actor, address, role, lock=False)
+        actor.require(role, opened.project_id, opened.name)
+        if opened.stack is None:
+            raise NotFoundError(f"there is no state {opened.name!r}")
+        return opened.stack.id
+
+    def read(self, actor: Actor, address: Address) -> blobs.Blob | bytes | None:
         """The current state, or None if there has never been one."""
         by_job = actor.lease_id is not None
-        with self._db.write() if by_job else self._db.read() as tx:
+        with self._db.write(durable=by_job) as tx:
             opened = _open(tx, actor, address, "planner", lock=by_job)
             stack, lease = opened.stack, opened.lease
             if stack is None:
                 return None
+            versions.require_whole(stack)
             if lease is not None and stack.lock_lease_id != lease.id:
                 _require_live(lease)
             if lease is not None and lease.phase == "plan" and not lease.state_read:
                 tx.change(lease, state_version=stack.state_version, state_read=True)
             if stack.state_version == 0:
                 return None
-            return blobs.require(tx, versions.version_blob(stack, stack.state_version))
+            note(tx, actor, "state.read", stack.project_id, stack.name, f"version {stack.state_version}")
+            blob = blobs.require(tx, versions.version_blob(stack, stack.state_version))
+            return blob.read(tx) if blob.chunks == 1 else blob
 
-    def lock(self, actor: Actor, address: Address, lock_id: str, operation: str) -> None:
+    def lock(self, actor: Actor, address: Address, lock_id: str, operation: str) -> Lock:
         with self._db.write() as tx:
             opened = _open(tx, actor, address, "applier", lock=True)
-            if opened.holds(lock_id):
-                return
+            stack = opened.made(tx)
+            if stack.lock and opened.holds(lock_id):
+                return stack.lock
             if opened.lease is not None:
                 _require_live(opened.lease)
-            stack = opened.made(tx)
             locks.require_free(stack)
             if not _outdated(tx, stack, opened.lease):
                 lock = Lock(id=lock_id, who=actor.name, operation=operation, since=datetime.now(UTC))
                 tx.change(stack, lock=lock, lock_lease_id=opened.lease_id)
-                return
+                note(tx, actor, "state.lock", stack.project_id, stack.name, operation)
+                return lock
         raise LockedError(_OUTDATED, None)
 
     def unlock(self, actor: Actor, address: Address, lock_id: str | None, *, force: bool) -> None:
@@ -104,17 +117,17 @@ class StateBackend:
             if stack is None or stack.lock is None:
                 return
             if force and opened.lease is None and lock_id in (None, stack.lock.id):
-                locks.take_away(tx, stack, actor.name)
+                locks.take_away(tx, stack, actor)
             elif opened.holds(lock_id):
                 locks.release(tx, stack)
-            else:
+                note(tx, actor, "state.unlock", stack.project_id, stack.name)
+            elif lock_id not in stack.past_locks:  # else a retry, which the next holder has overtaken
                 locks.require_free(stack)
 
-    def permit_write(self, actor: Actor, address: Address) -> int | None:
-        """Asked before a large body is read. Returns the run that is writing, if it is one."""
+    def permit_write(self, actor: Actor, address: Address) -> None:
+        """Asked before a large body is read."""
         with self._db.read() as tx:
-            lease = _open(tx, actor, address, "applier", lock=False).lease
-            return lease.run_id if lease else None
+            _open(tx, actor, address, "applier", lock=False)
 
     def write(
         self,
@@ -122,46 +135,59 @@ class StateBackend:
         address: Address,
         state: bytes | bytearray,
         lock_id: str | None,
-        run_id: int | None,
+        checksum: str | None,
     ) -> None:
-        summary = summarise(state)
-        staged = versions.stage(self._db, state, actor.name, run_id)
+        try:
+            staged = versions.stage(self._db, state, checksum)
+        except NotAStateError:
+            self.permit_write(actor, address)  # also names the state for the audit log
+            raise
         with self._db.write() as tx:
             opened = _open(tx, actor, address, "applier", lock=True)
-            stack, lease = opened.made(tx), opened.lease
-            if lock_id is None:
-                locks.require_free(stack)
-                if lease is not None:
-                    _require_live(lease)
-                refusal = _OUTDATED if _outdated(tx, stack, lease) else None
-            elif opened.holds(lock_id):
-                refusal = None
-            elif locks.was_taken_away(tx, stack, lock_id, opened.lease_id):
-                versions.rescue(tx, stack, staged, summary.serial)
+            lease = opened.lease
+            run = tx.get(Run, lease.run_id) if lease else None
+            if lock_id and not opened.holds(lock_id):
+                stack = opened.stack
+                if stack is None or not locks.was_taken_away(tx, stack, lock_id, opened.lease_id):
+                    problem = f"{opened.name}: the write names a lock that it does not hold"
+                    raise LockedError(problem, stack.lock if stack else None)
+                versions.rescue(tx, stack, staged, actor, run.id if run else None)
                 refusal = "this lock was taken away; the state is kept aside, see `tillage state rescued`"
             else:
-                raise LockedError(f"{stack.name}: the write names a lock that it does not hold", stack.lock)
-            if refusal is None:
-                stack = versions.append(tx, stack, staged, summary)
-                if lease is not None:
-                    tx.change(lease, state_version=stack.state_version)
-                return
+                stack, refusal = opened.made(tx), _OUTDATED
+                if not lock_id:
+                    locks.require_free(stack)
+                    if lease is not None:
+                        _require_live(lease)
+                if lock_id or not _outdated(tx, stack, lease):
+                    stack = versions.append(
+                        tx, stack, staged, actor, run_id=run and run.id, commit=run and run.commit
+                    )
+                    if lease is not None:
+                        tx.change(lease, state_version=stack.state_version)
+                    return
         # Raised after the commit, which keeps the rescued state or the mark on the lease.
         raise LockedError(refusal, stack.lock)
 
 
 def _open(tx: Tx, actor: Actor, address: Address, role: Role, *, lock: bool) -> _Opened:
     """Refuses what is unknown, never reporting it as missing: an engine takes 404 for an empty state."""
-    project_id = _project_of(tx, address)
-    if lock:
+    if isinstance(address, Named):
+        project_id = find_project_id(tx, address.project)
+    else:
+        project_id = tx.execute(_PROJECT_OF, {"stack": address}).scalar()
+    if project_id is None:
+        raise ForbiddenError("there is no such project or stack")
+    if lock and tx.concurrent:
         lock_project(tx, project_id)
     if isinstance(address, Named):
         name, stack = address.name, named_stack(tx, project_id, address.name)
     elif stack := tx.find(Stack, stacks.c.id == address):
         name = stack.name
     else:
-        raise _unknown()
+        raise ForbiddenError("there is no such stack")
     if actor.lease_id is not None:
+        actor.subject = (project_id, name)
         lease = tx.get(Lease, actor.lease_id)
         if stack is None or stack.id != lease.stack_id:
             raise ForbiddenError(f"the token of {actor.name} opens only that run's own state")
@@ -170,30 +196,8 @@ def _open(tx: Tx, actor: Actor, address: Address, role: Role, *, lock: bool) -> 
         return _Opened(project_id, name, stack, lease)
     actor.require(role, project_id, name)
     if stack is None:
-        _check_new_name(tx, project_id, name)
+        check_new_name(tx, project_id, name)
     return _Opened(project_id, name, stack, None)
-
-
-def _project_of(tx: Tx, address: Address) -> int:
-    if isinstance(address, Named):
-        if project := find_project(tx, address.project):
-            return project.id
-    elif stack := tx.find(Stack, stacks.c.id == address):
-        return stack.project_id
-    raise _unknown()
-
-
-def _unknown() -> ForbiddenError:
-    return ForbiddenError("there is no such project or stack")
-
-
-def _check_new_name(tx: Tx, project_id: int, name: str) -> None:
-    try:
-        _NAME.validate_python(name)
-    except ValidationError:
-        raise UsageError("a state's name has 1 to 255 characters, and no control character") from None
-    if moved := moved_from(tx, project_id, name):
-        raise GoneError(f"the state {name} was moved to {moved.name}")
 
 
 def _require_live(lease: Lease) -> None:

@@ -1,32 +1,37 @@
-"""The `http` backend on the wire, at GitLab's address and at one that names the stack by id.
+"""The `http` backend on the wire, at GitLab's addresses and at one that names the stack by id.
 
 Engines take 404, 204 and an empty 200 for "no state yet", and lose a write that is redirected.
 So only a permitted read of a state that never existed is answered like that.
+
+These routes take the bare request: declared parameters would cost a small state a third of its time.
 """
 
-import base64
-import hashlib
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Annotated
-from urllib.parse import unquote
 
 import msgspec
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tillage.api.model import Id
-from tillage.errors import UsageError
+from tillage.api.model import MAX_ID
+from tillage.api.stacks import Lock
+from tillage.errors import RefusedError, UsageError
 from tillage.server import bodies
-from tillage.server.access.gate import Caller
+from tillage.server.db.blobs import CHUNK_BYTES
 from tillage.server.db.database import Database
+from tillage.server.errors import NotFoundError
+from tillage.server.paths import segment
 from tillage.server.states.backend import Address, Named, StateBackend
+from tillage.server.states.deletion import Deletion
 from tillage.server.states.locks import LockedError
+from tillage.server.states.service import States
 from tillage.server.states.versions import MAX_STATE_BYTES
 
-_GITLAB = "/api/v4/"
+DEFAULT_STATE = "default"
+_GITLAB = "/api/v4/projects/{project}/terraform/state"
+_JSON = "application/json"
 _Text = Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 
@@ -36,109 +41,137 @@ class _LockBody(msgspec.Struct):
     created: str = msgspec.field(name="Created", default="")
 
 
-class UndecodedPaths:
-    """A state's name may hold `%2F`, which must not become a separator before routing."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"].startswith(_GITLAB):
-            scope["path"] = scope["raw_path"].decode("latin-1")
-        await self._app(scope, receive, send)
-
-
 def state_path(stack_id: int | str) -> str:
     return f"/api/v1/stacks/{stack_id}/state"
 
 
-def routes(db: Database, backend: StateBackend) -> APIRouter:
-    router = APIRouter(tags=["state backend"])
+def routes(db: Database) -> APIRouter:
+    backend, states, deletion = StateBackend(db), States(db), Deletion(db)
+    router = APIRouter(include_in_schema=False)
 
-    async def by_name(project: str, name: str) -> Address:
-        try:
-            return Named(unquote(project, errors="strict"), unquote(name, errors="strict"))
-        except UnicodeDecodeError:
-            raise UsageError("the address is not UTF-8") from None
+    async def read(request: Request) -> Response:
+        state = await run_in_threadpool(backend.read, request.user, _address(request))
+        return Response(status_code=204) if state is None else bodies.download(db, state, _JSON)
 
-    async def by_id(stack_id: Id) -> Address:
-        return stack_id
+    async def write(request: Request) -> Response:
+        actor, address, headers = request.user, _address(request), request.headers
+        if not 0 < int(headers.get("content-length", 0)) <= CHUNK_BYTES or not actor.may_some("applier"):
+            await run_in_threadpool(backend.permit_write, actor, address)
+        state, lock_id = await bodies.whole(request), request.query_params.get("ID")
+        await run_in_threadpool(backend.write, actor, address, state, lock_id, headers.get("content-md5"))
+        return Response()
 
-    _add(router, _GITLAB + "projects/{project}/terraform/state/{name}", by_name, db, backend)
-    _add(router, state_path("{stack_id}"), by_id, db, backend)
-
-    methods = ["GET", "POST", "PUT", "PATCH", "DELETE", "LOCK", "UNLOCK"]
-
-    @router.api_route(_GITLAB + "{rest:path}", methods=methods, include_in_schema=False)
-    async def misaddressed(actor: Caller) -> None:
-        raise UsageError(
-            "read or write a state at /api/v4/projects/PROJECT/terraform/state/NAME, "
-            "with each slash in NAME written as %2F, and lock it at the same address with /lock"
+    async def lock(request: Request) -> Response:
+        asked = _parse_lock(await request.body())
+        held = await run_in_threadpool(
+            backend.lock, request.user, _address(request), asked.id, asked.operation
         )
+        return JSONResponse(_on_the_wire(held, ""))
 
-    return router
-
-
-def _add(
-    router: APIRouter,
-    path: str,
-    locate: Callable[..., Awaitable[Address]],
-    db: Database,
-    backend: StateBackend,
-) -> None:
-    located = Depends(locate)
-
-    @router.get(path)
-    def read_state(actor: Caller, address: Annotated[Address, located]) -> Response:
-        state = backend.read(actor, address)
-        return Response(status_code=204) if state is None else bodies.download(db, state, "application/json")
-
-    @router.post(path, max_body_size=MAX_STATE_BYTES)
-    async def write_state(
-        actor: Caller,
-        address: Annotated[Address, located],
-        request: Request,
-        lock_id: Annotated[str | None, Query(alias="ID")] = None,
-        content_md5: Annotated[str | None, Header()] = None,
-    ) -> Response:
-        run_id = await run_in_threadpool(backend.permit_write, actor, address)
-        state = await bodies.whole(request)
-        if content_md5 is not None:
-            await run_in_threadpool(_verify, state, content_md5)
-        await run_in_threadpool(backend.write, actor, address, state, lock_id or None, run_id)
-        return Response()
-
-    @router.post(f"{path}/lock")
-    @router.api_route(f"{path}/lock", methods=["LOCK"], include_in_schema=False)
-    async def lock_state(actor: Caller, address: Annotated[Address, located], request: Request) -> Response:
-        lock = _parse_lock(await request.body())
-        await run_in_threadpool(backend.lock, actor, address, lock.id, lock.operation)
-        return Response()
-
-    @router.delete(f"{path}/lock")
-    @router.api_route(f"{path}/lock", methods=["UNLOCK"], include_in_schema=False)
-    async def unlock_state(actor: Caller, address: Annotated[Address, located], request: Request) -> Response:
+    async def unlock(request: Request) -> Response:
         # `force-unlock`: Terraform sends no body, and OpenTofu sends the id with Go's zero time.
         body = await request.body()
-        lock = _parse_lock(body) if body else None
-        force = lock is None or lock.created.startswith("0001-")
-        await run_in_threadpool(backend.unlock, actor, address, lock.id if lock else None, force=force)
+        asked = _parse_lock(body) if body.strip() not in (b"", b"{}") else None
+        lock_id = asked.id if asked else request.query_params.get("ID")
+        force = asked is None or asked.created.startswith("0001-")
+        await run_in_threadpool(backend.unlock, request.user, _address(request), lock_id, force=force)
         return Response()
+
+    async def delete(request: Request) -> Response:
+        # An engine whose unlock address is the state's own must not delete what it has just written.
+        if b'"ID"' in await request.body():
+            return await unlock(request)
+        stack_id = await run_in_threadpool(backend.stack_id, request.user, _address(request), "applier")
+        await run_in_threadpool(deletion.delete, request.user, stack_id)
+        return JSONResponse({})
+
+    def outputs(request: Request) -> Response:
+        try:
+            stack_id = backend.stack_id(request.user, _address(request), "outputs")
+        except NotFoundError as error:
+            raise RefusedError(str(error)) from None
+        return Response(states.outputs_as_state(request.user, stack_id), media_type=_JSON)
+
+    def read_version(request: Request) -> Response:
+        stack_id = backend.stack_id(request.user, _address(request), "planner")
+        version = states.with_serial(request.user, stack_id, _number(request, "serial", 2**63 - 1))
+        return bodies.download(db, states.version(request.user, stack_id, version), _JSON)
+
+    def delete_version(request: Request) -> Response:
+        stack_id = backend.stack_id(request.user, _address(request), "applier")
+        version = states.with_serial(request.user, stack_id, _number(request, "serial", 2**63 - 1))
+        deletion.set_deleted(request.user, stack_id, version, deleted=True)
+        return Response(status_code=204)
+
+    def add(path: str, handler: Callable[[Request], Response | Awaitable[Response]], *methods: str) -> None:
+        limit = {"max_body_size": MAX_STATE_BYTES} if handler is write else {}
+        router.add_api_route(path, handler, methods=list(methods), **limit)  # type: ignore[arg-type]
+
+    # An address may end without a name, or with the empty one that an unset variable leaves. A name may
+    # hold bare slashes: Go turns `%2F` back into one if the address also has a character like `中`.
+    named, nameless = (_GITLAB + "/{name:path}", state_path("{stack_id}")), (_GITLAB,)
+    for base in (*named, *nameless):
+        add(f"{base}/lock", lock, "POST", "LOCK", "PUT")
+        add(f"{base}/lock", unlock, "DELETE", "UNLOCK")
+    for base in named:
+        add(f"{base}/outputs", outputs, "GET")
+        add(f"{base}/versions/{{serial:int}}", read_version, "GET")
+        add(f"{base}/versions/{{serial:int}}", delete_version, "DELETE")
+    for base in (*named, *nameless):
+        add(base, read, "GET")
+        add(base, write, "POST", "PUT", "PATCH")
+        add(base, lock, "LOCK")
+        add(base, unlock, "UNLOCK")
+        add(base, delete, "DELETE")
+
+    async def misaddressed(request: Request) -> Response:
+        raise UsageError(
+            "read or write a state at /api/v4/projects/PROJECT/terraform/state/NAME, "
+            "with each slash in PROJECT written as %2F, and lock it at the same address with /lock"
+        )
+
+    for path in ("/api/v4/{rest:path}", state_path("{stack_id}") + "/{rest:path}"):
+        add(path, misaddressed, "GET", "POST", "PUT", "PATCH", "DELETE", "LOCK", "UNLOCK")
+    return router
 
 
 def conflict(error: LockedError) -> Response:
     """The holder, as engines expect it. Without an `ID` they fail at once, whatever `-lock-timeout` says."""
-    holder = error.holder
-    lock = {
-        "ID": holder.id if holder else "",
-        "Operation": holder.operation if holder else "",
-        "Who": holder.who if holder else "Tillage",
-        "Created": (holder.since if holder else datetime.now(UTC)).isoformat(),
-        "Info": str(error),
+    holder = error.holder or Lock(id="", who="Tillage", operation="", since=datetime.now(UTC))
+    return JSONResponse({**_on_the_wire(holder, str(error)), "detail": str(error)}, 409)
+
+
+def _on_the_wire(lock: Lock, info: str) -> dict[str, str]:
+    return {
+        "ID": lock.id,
+        "Operation": lock.operation,
+        "Who": lock.who,
+        "Created": lock.since.isoformat(),
+        "Info": info,
         "Version": "",
         "Path": "",
     }
-    return JSONResponse({**lock, "detail": str(error)}, 409)
+
+
+def _address(request: Request) -> Address:
+    parts = request.path_params
+    if "stack_id" in parts:
+        return _number(request, "stack_id", MAX_ID)
+    name = parts.get("name") or DEFAULT_STATE
+    steps = name.split("/")
+    if "" in steps or steps[-1] == "lock" or (len(steps) > 1 and "outputs" in steps[-1:]):
+        raise UsageError(
+            f"{name} is not the address of a state; write each slash in its name as %2F, "
+            f"and reach one named lock at {state_path('ID')}"
+        )
+    return Named(segment(parts["project"]), segment(name))
+
+
+def _number(request: Request, name: str, highest: int) -> int:
+    text = str(request.path_params[name])
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= highest):
+        raise UsageError(f"{name} must be a number")
+    return int(text)
 
 
 def _parse_lock(body: bytes) -> _LockBody:
@@ -149,8 +182,3 @@ def _parse_lock(body: bytes) -> _LockBody:
     if not lock.id:
         raise UsageError("a lock needs an ID")
     return lock
-
-
-def _verify(state: bytearray, checksum: str) -> None:
-    if base64.b64encode(hashlib.md5(state, usedforsecurity=False).digest()).decode() != checksum:
-        raise UsageError("the state does not match its Content-MD5")

@@ -1,4 +1,4 @@
-"""The little that the server reads of a state. The rest is checked to be JSON and stored as it came."""
+"""The little that a write reads of a state. The rest is checked to be JSON and stored as it came."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,8 +9,8 @@ from tillage.server.errors import NotAStateError
 
 
 class _Top(msgspec.Struct):
-    serial: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-    lineage: Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+    serial: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 2)]
+    lineage: Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00-\x1f]*$")] = ""
     version: int | None = None
     resources: list[msgspec.Raw] | None = None
     outputs: dict[str, msgspec.Raw] | None = None
@@ -36,3 +36,11 @@ def summarise(state: bytes | bytearray) -> Summary:
     return Summary(
         top.serial, top.lineage, not (top.resources or top.outputs or top.modules or top.encrypted_data)
     )
+
+
+def with_serial(state: bytes, serial: int) -> bytes:
+    fields = msgspec.json.decode(state, type=dict[str, msgspec.Raw])
+    # OpenTofu refuses an envelope whose serial is not the one sealed in it.
+    if "encrypted_data" in fields:
+        return state
+    return msgspec.json.encode({**fields, "serial": serial})

@@ -4,9 +4,13 @@ import time
 
 from tillage.api.stacks import Lock
 from tillage.errors import RefusedError
+from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
 from tillage.server.db.database import Tx
 from tillage.server.db.tables import broken_locks
 from tillage.server.stacks.records import Stack
+
+_REMEMBERED = 8
 
 
 class LockedError(RefusedError):
@@ -27,14 +31,16 @@ def require_free(stack: Stack) -> None:
 
 
 def release(tx: Tx, stack: Stack) -> Stack:
-    return tx.change(stack, lock=None, lock_lease_id=None)
+    past = (*stack.past_locks, stack.lock.id)[-_REMEMBERED:] if stack.lock else stack.past_locks
+    return tx.change(stack, lock=None, lock_lease_id=None, past_locks=past)
 
 
-def take_away(tx: Tx, stack: Stack, who: str) -> Stack:
+def take_away(tx: Tx, stack: Stack, actor: Actor) -> Stack:
     if stack.lock is None:
         return stack
     broken = {"stack_id": stack.id, "lock_id": stack.lock.id, "lease_id": stack.lock_lease_id}
-    tx.execute(broken_locks.insert(), {**broken, "who": who, "broken_at": time.time()})
+    tx.execute(broken_locks.insert(), {**broken, "who": actor.name, "broken_at": time.time()})
+    note(tx, actor, "state.force-unlock", stack.project_id, stack.name, f"it was held by {stack.lock.who}")
     return release(tx, stack)
 
 

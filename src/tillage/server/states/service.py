@@ -1,80 +1,194 @@
-"""What people do with a state's history: list and read its versions, and recover a rescued one."""
+"""What people do with a state's history: list, read, compare, roll back and recover."""
 
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
+from tillage.api import states as api
 from tillage.api.model import Page, Paging
-from tillage.api.states import RescuedState, StateVersion
+from tillage.api.tokens import Role
 from tillage.errors import RefusedError
 from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
-from tillage.server.db.tables import rescued_states, state_versions
+from tillage.server.db.tables import rescued_states, runs, state_versions
 from tillage.server.errors import NotFoundError
-from tillage.server.stacks.records import Stack, permitted_stack
-from tillage.server.states import locks, versions
-from tillage.server.states.document import Summary, summarise
+from tillage.server.runs import queue
+from tillage.server.stacks.records import Stack, add_hold, permitted_stack
+from tillage.server.states import contents, diff, locks, versions
+from tillage.server.states.document import with_serial
+from tillage.server.states.versions import Staged, Version
+
+_KEPT = state_versions.c.deleted_at.is_(None)
+_NOTHING = contents.Contents({}, {}, frozenset())
 
 
 class States:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def versions(self, actor: Actor, stack_id: int, paging: Paging) -> Page[StateVersion]:
+    def versions(self, actor: Actor, stack_id: int, wanted: api.VersionFilter) -> Page[api.StateVersion]:
         with self._db.read() as tx:
             permitted_stack(tx, actor, stack_id, "viewer")
-            query = state_versions.select().where(state_versions.c.stack_id == stack_id)
+            query = (
+                state_versions.select()
+                .filter_by(stack_id=stack_id)
+                .where(~_KEPT if wanted.deleted else _KEPT)
+            )
             key = state_versions.c.version
-            return page(tx, query, key, paging, StateVersion.model_validate, newest_first=True)
+            return page(tx, query, key, wanted, api.StateVersion.model_validate, newest_first=True)
 
-    def version(self, actor: Actor, stack_id: int, version: int) -> blobs.Blob:
+    def with_serial(self, actor: Actor, stack_id: int, serial: int) -> int:
+        """The newest version that has this serial, by which GitLab names versions."""
         with self._db.read() as tx:
             stack = permitted_stack(tx, actor, stack_id, "planner")
-            if not 1 <= version <= stack.state_version:
-                known = f"versions 1 to {stack.state_version}" if stack.state_version else "no state"
-                raise NotFoundError(f"{stack.name}: there is no version {version}; Tillage holds {known}")
-            return blobs.require(tx, versions.version_blob(stack, version))
+            versions.require_present(stack)
+            query = sa.select(sa.func.max(state_versions.c.version)).filter_by(
+                stack_id=stack_id, serial=serial
+            )
+            found: int | None = tx.execute(query.where(_KEPT)).scalar()
+        if found is None:
+            raise NotFoundError(f"{stack.name}: no version has the serial {serial}")
+        return found
 
-    def rescued(self, actor: Actor, stack_id: int, paging: Paging) -> Page[RescuedState]:
+    def version(self, actor: Actor, stack_id: int, number: int) -> blobs.Blob | bytes:
+        stack = self._reading(actor, stack_id, "planner", "state.read", f"version {number}")
+        with self._db.read() as tx:
+            version = versions.require(tx, stack, number)
+            if version.is_delta:
+                return versions.content(tx, stack, version)
+            return blobs.require(tx, versions.version_blob(stack, number))
+
+    def compare(self, actor: Actor, stack_id: int, wanted: api.Comparison) -> api.StateDiff:
+        stack = self._reading(actor, stack_id, "planner", "state.diff")
+        new = stack.state_version if wanted.new is None else wanted.new
+        with self._db.read() as tx:
+            before = sa.select(sa.func.max(state_versions.c.version)).filter_by(stack_id=stack_id)
+            old = wanted.old
+            if old is None:
+                old = tx.execute(before.where(_KEPT, state_versions.c.version < new)).scalar() or 0
+            states = [_content(tx, stack, number) if number else None for number in (old, new)]
+        sides = [contents.read(state) if state else _NOTHING for state in states]
+        return api.StateDiff(old=old, new=new, resources=tuple(diff.compare(*sides)))
+
+    def outputs(self, actor: Actor, stack_id: int, *, sensitive: bool) -> list[api.Output]:
+        state, _ = self._for_outputs(actor, stack_id)
+        return [
+            api.Output(
+                name=name,
+                value=each.value if sensitive or not each.sensitive else None,
+                type=each.type,
+                sensitive=each.sensitive,
+            )
+            for name, each in contents.outputs(state).items()
+        ]
+
+    def outputs_as_state(self, actor: Actor, stack_id: int) -> bytes:
+        """A state with the outputs and nothing else, for `terraform_remote_state`."""
+        state, head = self._for_outputs(actor, stack_id)
+        outputs = contents.raw_outputs(state)
+        return msgspec.json.encode(
+            {"version": 4, "serial": head.serial, "lineage": head.lineage, "outputs": outputs}
+        )
+
+    def roll_back(self, actor: Actor, stack_id: int, number: int) -> api.StateVersion:
+        """Make an old version the next one. Its serial rises, as that is what makes saved plans stale."""
+        with self._db.read() as tx:
+            seen = permitted_stack(tx, actor, stack_id, "applier")
+            versions.require_whole(seen)
+            state = _content(tx, seen, number)
+            highest = sa.select(sa.func.max(state_versions.c.serial)).filter_by(stack_id=stack_id)
+            serial = tx.execute(highest).scalar_one() + 1
+        staged = versions.stage(self._db, with_serial(state, serial))
+        with self._db.write() as tx:
+            stack = permitted_stack(tx, actor, stack_id, "applier", lock=True)
+            if stack.state_version != seen.state_version:
+                raise RefusedError(f"{stack.name}: the state was written just now; look at it, and try again")
+            reason = f"{actor.name} rolled its state back to version {number}"
+            _require_ours(stack, f"--version {number}")
+            set_aside(tx, stack, reason)
+            stack = versions.append(tx, stack, staged, actor, "rollback")
+            return _head(tx, add_hold(tx, stack, reason) if stack.code else stack)
+
+    def rescued(self, actor: Actor, stack_id: int, paging: Paging) -> Page[api.RescuedState]:
         with self._db.read() as tx:
             permitted_stack(tx, actor, stack_id, "viewer")
             query = rescued_states.select().where(rescued_states.c.stack_id == stack_id)
             return page(
-                tx, query, rescued_states.c.id, paging, RescuedState.model_validate, newest_first=True
+                tx, query, rescued_states.c.id, paging, api.RescuedState.model_validate, newest_first=True
             )
 
     def rescued_state(self, actor: Actor, stack_id: int, rescued_id: int) -> blobs.Blob:
+        stack = self._reading(actor, stack_id, "planner", "state.read", f"rescued state {rescued_id}")
         with self._db.read() as tx:
-            stack = permitted_stack(tx, actor, stack_id, "planner")
             return blobs.require(tx, versions.rescued_blob(stack, _rescued(tx, stack, rescued_id).id))
 
-    def recover(self, actor: Actor, stack_id: int, rescued_id: int, *, force: bool) -> StateVersion:
+    def recover(self, actor: Actor, stack_id: int, rescued_id: int, *, force: bool) -> api.StateVersion:
         """Make a rescued state the next version."""
         with self._db.read() as tx:
             stack = permitted_stack(tx, actor, stack_id, "applier")
-            run_id = _rescued(tx, stack, rescued_id).run_id
-            state = blobs.require(tx, versions.rescued_blob(stack, rescued_id)).read(tx)
-        summary = summarise(state)
-        staged = versions.stage(self._db, state, actor.name, run_id)
+            state = blobs.require(tx, versions.rescued_blob(stack, _rescued(tx, stack, rescued_id).id)).read(
+                tx
+            )
+        staged = versions.stage(self._db, state)
         with self._db.write() as tx:
             stack = permitted_stack(tx, actor, stack_id, "applier", lock=True)
+            versions.require_whole(stack)
             rescued = _rescued(tx, stack, rescued_id)
             if rescued.recovered_as != stack.state_version:
-                locks.require_free(stack)
-                if stack.backend_type not in (None, "tillage"):
-                    raise RefusedError(
-                        f"{stack.name}: its state is in its own {stack.backend_type} backend; save it with "
-                        f"`tillage state pull --rescued {rescued_id}` and use the engine's `state push`"
-                    )
+                _require_ours(stack, f"--rescued {rescued_id}")
+                set_aside(tx, stack, f"{actor.name} recovered a rescued state")
                 if not force:
-                    _require_successor(tx, stack, rescued, summary)
-                stack = versions.append(tx, stack, staged, summary)
+                    _require_successor(stack, versions.find(tx, stack, stack.state_version), rescued, staged)
+                stack = versions.append(tx, stack, staged, actor, "recovery", run_id=rescued.run_id)
                 recovered = rescued_states.update().where(rescued_states.c.id == rescued_id)
                 tx.execute(recovered.values(recovered_as=stack.state_version))
-            row = tx.execute(state_versions.select().where(versions.current(stack))).mappings().one()
-            return StateVersion.model_validate(row)
+            return _head(tx, stack)
+
+    def _reading(
+        self, actor: Actor, stack_id: int, role: Role, action: str, detail: str | None = None
+    ) -> Stack:
+        with self._db.write(durable=False) as tx:
+            stack = permitted_stack(tx, actor, stack_id, role)
+            versions.require_present(stack)
+            note(tx, actor, action, stack.project_id, stack.name, detail)
+            return stack
+
+    def _for_outputs(self, actor: Actor, stack_id: int) -> tuple[bytes, Version]:
+        stack = self._reading(actor, stack_id, "outputs", "state.outputs")
+        versions.require_whole(stack)
+        if not stack.state_version:
+            raise RefusedError(f"{stack.name}: Tillage holds no state for it, and so no outputs")
+        with self._db.read() as tx:
+            head = versions.require(tx, stack, stack.state_version)
+            return versions.content(tx, stack, head), head
+
+
+def set_aside(tx: Tx, stack: Stack, reason: str) -> None:
+    """Before a person changes a state: make its plans stale, and refuse if anything is writing it."""
+    locks.require_free(stack)
+    queue.supersede(tx, stack, reason)
+    if tx.exists(runs.c.stack_id == stack.id, runs.c.status == "applying"):
+        raise RefusedError(f"{stack.name}: an apply is in progress; try again when it has ended")
+
+
+def _content(tx: Tx, stack: Stack, number: int) -> bytes:
+    return versions.content(tx, stack, versions.require(tx, stack, number))
+
+
+def _head(tx: Tx, stack: Stack) -> api.StateVersion:
+    return api.StateVersion.model_validate(vars(versions.require(tx, stack, stack.state_version)))
+
+
+def _require_ours(stack: Stack, option: str) -> None:
+    if stack.backend_type not in (None, "tillage"):
+        raise RefusedError(
+            f"{stack.name}: its state is in its own {stack.backend_type} backend; save this one with "
+            f"`tillage state pull {option}` and use the engine's `state push`"
+        )
 
 
 def _rescued(tx: Tx, stack: Stack, rescued_id: int) -> sa.Row[*tuple[Any, ...]]:
@@ -84,13 +198,15 @@ def _rescued(tx: Tx, stack: Stack, rescued_id: int) -> sa.Row[*tuple[Any, ...]]:
     raise NotFoundError(f"{stack.name}: there is no rescued state {rescued_id}")
 
 
-def _require_successor(tx: Tx, stack: Stack, rescued: sa.Row[*tuple[Any, ...]], summary: Summary) -> None:
-    head = tx.execute(state_versions.select().where(versions.current(stack))).first()
+def _require_successor(
+    stack: Stack, head: Version | None, rescued: sa.Row[*tuple[Any, ...]], staged: Staged
+) -> None:
+    assert staged.summary
     if head is None or head.digest == rescued.digest:
         return
-    if head.lineage != summary.lineage:
+    if head.lineage != staged.summary.lineage:
         problem = "has another lineage"
-    elif head.serial >= summary.serial or head.version != rescued.after_version:
+    elif head.serial >= staged.summary.serial or head.version != rescued.after_version:
         problem = "holds writes that the rescued one may lack"
     else:
         return

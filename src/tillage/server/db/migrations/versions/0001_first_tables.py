@@ -9,6 +9,20 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "audit",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("who", sa.Text(), nullable=False),
+        sa.Column("token_id", sa.Integer(), nullable=True),
+        sa.Column("address", sa.Text(), nullable=True),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=True),
+        sa.Column("stack", sa.Text(), nullable=True),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_audit")),
+    )
+    op.create_index("ix_audit_project_id_id", "audit", ["project_id", "id"], unique=False)
+    op.create_table(
         "blobs",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=True),
@@ -24,16 +38,39 @@ def upgrade() -> None:
         "projects",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name_key", sa.Text(), nullable=False),
         sa.Column("repo", sa.Text(), nullable=True),
         sa.Column("branch", sa.Text(), nullable=True),
         sa.Column("interval", sa.Double(), nullable=False),
         sa.Column("approve", sa.Text(), nullable=False),
+        sa.Column("separate_approver", sa.Boolean(), nullable=False),
+        sa.Column("keep_versions", sa.Integer(), nullable=False),
+        sa.Column("keep_days", sa.Integer(), nullable=False),
         sa.Column("commit", sa.Text(), nullable=True),
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("polled_at", sa.Double(), nullable=True),
         sa.Column("next_poll_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_projects")),
-        sa.UniqueConstraint("name", name=op.f("uq_projects_name")),
+        sa.UniqueConstraint("name_key", name=op.f("uq_projects_name_key")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "teams",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name_key", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_teams")),
+        sa.UniqueConstraint("name_key", name=op.f("uq_teams_name_key")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "users",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name_key", sa.Text(), nullable=False),
+        sa.Column("emails", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_users")),
+        sa.UniqueConstraint("name_key", name=op.f("uq_users_name_key")),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -45,6 +82,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("blob_id", "number", name=op.f("pk_blob_chunks")),
     )
     op.create_table(
+        "members",
+        sa.Column("user_id", sa.Integer(), nullable=False),
+        sa.Column("team_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["team_id"], ["teams.id"], name=op.f("fk_members_team_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name=op.f("fk_members_user_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("user_id", "team_id", name=op.f("pk_members")),
+    )
+    op.create_table(
         "stacks",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("project_id", sa.Integer(), nullable=False),
@@ -53,8 +102,14 @@ def upgrade() -> None:
         sa.Column("orphaned", sa.Boolean(), nullable=False),
         sa.Column("state_version", sa.Integer(), nullable=False),
         sa.Column("state_empty", sa.Boolean(), nullable=False),
+        sa.Column("state_deleted_at", sa.Double(), nullable=True),
+        sa.Column("importing", sa.Boolean(), nullable=False),
+        sa.Column("compacted_version", sa.Integer(), nullable=False),
+        sa.Column("indexed_version", sa.Integer(), nullable=False),
         sa.Column("lock", sa.JSON(), nullable=True),
         sa.Column("lock_lease_id", sa.Integer(), nullable=True),
+        sa.Column("past_locks", sa.JSON(), nullable=False),
+        sa.Column("authors", sa.JSON(), nullable=False),
         sa.Column("pinned_engine", sa.JSON(), nullable=True),
         sa.Column("accepted", sa.Boolean(), nullable=False),
         sa.Column("backend_type", sa.Text(), nullable=True),
@@ -79,20 +134,26 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
-        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=True),
         sa.Column("project_id", sa.Integer(), nullable=True),
         sa.Column("stacks", sa.Text(), nullable=True),
+        sa.Column("user_id", sa.Integer(), nullable=True),
         sa.Column("first_admin", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
         sa.Column("revoked_at", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(
             ["project_id"], ["projects.id"], name=op.f("fk_tokens_project_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name=op.f("fk_tokens_user_id"), ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
         sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_tokens_project_id"), "tokens", ["project_id"], unique=False)
+    op.create_index(op.f("ix_tokens_user_id"), "tokens", ["user_id"], unique=False)
     op.create_table(
         "broken_locks",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -132,6 +193,36 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_former_names_stack_id"), "former_names", ["stack_id"], unique=False)
     op.create_table(
+        "grants",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=True),
+        sa.Column("stacks", sa.Text(), nullable=True),
+        sa.Column("user_id", sa.Integer(), nullable=True),
+        sa.Column("team_id", sa.Integer(), nullable=True),
+        sa.Column("token_id", sa.Integer(), nullable=True),
+        sa.Column("exclusive", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_grants_project_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["team_id"], ["teams.id"], name=op.f("fk_grants_team_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["token_id"], ["tokens.id"], name=op.f("fk_grants_token_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name=op.f("fk_grants_user_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_grants")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_grants_exclusive"), "grants", ["exclusive"], unique=False)
+    op.create_index(op.f("ix_grants_project_id"), "grants", ["project_id"], unique=False)
+    op.create_index(op.f("ix_grants_team_id"), "grants", ["team_id"], unique=False)
+    op.create_index(op.f("ix_grants_token_id"), "grants", ["token_id"], unique=False)
+    op.create_index(op.f("ix_grants_user_id"), "grants", ["user_id"], unique=False)
+    op.create_table(
         "rescued_states",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("stack_id", sa.Integer(), nullable=False),
@@ -160,6 +251,8 @@ def upgrade() -> None:
         sa.Column("destroy", sa.Boolean(), nullable=False),
         sa.Column("upgrade", sa.Boolean(), nullable=False),
         sa.Column("needs_person", sa.Boolean(), nullable=False),
+        sa.Column("authors", sa.JSON(), nullable=False),
+        sa.Column("starter_id", sa.Integer(), nullable=True),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("counts", sa.JSON(), nullable=True),
         sa.Column("state_version", sa.Integer(), nullable=True),
@@ -194,17 +287,32 @@ def upgrade() -> None:
     )
     op.create_table(
         "state_versions",
+        sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("stack_id", sa.Integer(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("serial", sa.BigInteger(), nullable=False),
         sa.Column("lineage", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
         sa.Column("who", sa.Text(), nullable=False),
         sa.Column("run_id", sa.Integer(), nullable=True),
+        sa.Column("commit", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("deleted_at", sa.Double(), nullable=True),
+        sa.Column("is_delta", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["stack_id"], ["stacks.id"], name=op.f("fk_state_versions_stack_id")),
-        sa.PrimaryKeyConstraint("stack_id", "version", name=op.f("pk_state_versions")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_state_versions")),
+        sa.UniqueConstraint("stack_id", "version", name=op.f("uq_state_versions_stack_id_version")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_state_versions_deleted_at",
+        "state_versions",
+        ["deleted_at"],
+        unique=False,
+        sqlite_where=sa.text("deleted_at IS NOT NULL"),
+        postgresql_where=sa.text("deleted_at IS NOT NULL"),
     )
     op.create_table(
         "events",
@@ -256,3 +364,8 @@ def upgrade() -> None:
         sqlite_where=sa.text("ended_at IS NULL"),
         postgresql_where=sa.text("ended_at IS NULL"),
     )
+    # Lower ids are left to projects that bring theirs from GitLab.
+    if op.get_context().dialect.name == "sqlite":
+        op.execute("INSERT INTO sqlite_sequence (name, seq) VALUES ('projects', 1000000000)")
+    else:
+        op.execute("SELECT setval('projects_id_seq', 1000000000)")

@@ -1,0 +1,158 @@
+"""Makes, checks and revokes tokens. Only their digests are stored."""
+
+import time
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from tillage.api.model import Page, Paging
+from tillage.api.tokens import IssuedToken, NewToken, Token
+from tillage.errors import UsageError
+from tillage.server.access.actor import Actor, Grant, digest, new_secret
+from tillage.server.access.people import named_user
+from tillage.server.audit.trail import note
+from tillage.server.db.database import Database, Tx
+from tillage.server.db.paging import page
+from tillage.server.db.tables import grants, leases, members, projects, tokens, users
+from tillage.server.errors import ForbiddenError, NotFoundError
+from tillage.server.projects.records import named_project
+
+UNREVOKED = tokens.c.revoked_at.is_(None)
+_LISTED = (
+    sa.select(tokens, projects.c.name.label("project"), users.c.name.label("user"))
+    .outerjoin_from(tokens, projects)
+    .outerjoin_from(tokens, users)
+    .where(UNREVOKED)
+)
+_HELD = sa.or_(
+    grants.c.token_id == tokens.c.id,
+    grants.c.user_id == tokens.c.user_id,
+    grants.c.team_id.in_(
+        sa.select(members.c.team_id).where(members.c.user_id == tokens.c.user_id).correlate(tokens)
+    ),
+)
+_IDENTITY = (
+    sa.select(
+        *tokens.c["id", "name", "user_id", "expires_at", "role", "project_id", "stacks"],
+        users.c.name.label("user"),
+        _HELD.label("held"),
+        *(
+            column.label(f"granted_{column.name}")
+            for column in grants.c["role", "project_id", "stacks", "exclusive"]
+        ),
+    )
+    .outerjoin_from(tokens, users)
+    .outerjoin(grants, _HELD | (grants.c.exclusive == sa.true()))
+    .where(tokens.c.digest == sa.bindparam("digest"), UNREVOKED)
+)
+# The engine of a silent apply may still be at work; the state service limits what it can do.
+_JOB = sa.select(leases.c.id, leases.c.run_id).where(
+    leases.c.state_digest == sa.bindparam("digest"),
+    leases.c.ended_at.is_(None) | ((leases.c.phase == "apply") & ~leases.c.reported),
+)
+
+
+class Tokens:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self.local = db.local
+        self.builtin_runner_token = new_secret()
+        """Known to this process alone, and gone with it."""
+
+    def authenticate(self, secret: str) -> Actor | None:
+        hashed = digest(secret)
+        if hashed == digest(self.builtin_runner_token):
+            return Actor("built-in runner", (Grant("runner"),))
+        with self._db.read() as tx:
+            rows = tx.execute(_IDENTITY, {"digest": hashed}).all()
+            if not rows:
+                lease = tx.execute(_JOB, {"digest": hashed}).first()
+                return Actor(f"run {lease.run_id}", lease_id=lease.id) if lease else None
+        token = rows[0]
+        if token.expires_at is not None and token.expires_at <= time.time():
+            return None
+        own = [Grant(token.role, token.project_id, token.stacks)] if token.role else []
+        return Actor(
+            token.user or token.name,
+            grants=(*own, *(Grant(*row[-4:]) for row in rows if row.held)),
+            reservations=tuple(Grant(*row[-4:]) for row in rows if row.granted_exclusive),
+            token_id=token.id,
+            user_id=token.user_id,
+        )
+
+    def ensure_admin(self, given: str | None, show: Callable[[str], None]) -> None:
+        """Set the first administrator's token, or make one if there never was one."""
+        with self._db.write(alone=True) as tx:
+            known = tokens.c.first_admin.is_(True) if given is None else tokens.c.digest == digest(given)
+            if tx.exists(known):
+                return
+            tx.execute(tokens.update().where(tokens.c.first_admin, UNREVOKED).values(revoked_at=time.time()))
+            secret = given or new_secret()
+            token_id = _insert(tx, secret, name="admin", role="admin", first_admin=True)
+            note(tx, "tillage", "token.create", detail=f"admin (id {token_id}), the first administrator's")
+            if given is None:
+                # Before the commit: a token that is stored but never shown would lock everyone out.
+                show(secret)
+
+    def create(self, actor: Actor, new: NewToken) -> IssuedToken:
+        with self._db.write() as tx:
+            project_id = None if new.project is None else named_project(tx, actor, new.project).id
+            actor.require("admin", project_id)
+            if (new.role is None) == (new.user is None) or (new.user and new.project):
+                raise UsageError("a token has either a role, or a user whose grants it uses in all projects")
+            if new.role == "runner" and new.project is not None:
+                raise UsageError("a runner's token serves the whole server; leave out the project")
+            if new.stacks is not None and new.project is None:
+                raise UsageError("a glob of stacks needs a project")
+            secret = new_secret()
+            token_id = _insert(
+                tx,
+                secret,
+                name=new.name,
+                role=new.role,
+                project_id=project_id,
+                stacks=new.stacks,
+                user_id=new.user and named_user(tx, new.user),
+                expires_at=new.lifetime and time.time() + new.lifetime,
+            )
+            power = f"for {new.user}" if new.user else f"as {new.role} of {new.stacks or 'all stacks'}"
+            note(tx, actor, "token.create", project_id, detail=f"{new.name} (id {token_id}), {power}")
+            row = tx.execute(_LISTED.where(tokens.c.id == token_id)).mappings().one()
+            return IssuedToken.model_validate({**row, "secret": secret})
+
+    def list(self, actor: Actor, paging: Paging) -> Page[Token]:
+        """An administrator's projects' tokens, and a person's own."""
+        query = _LISTED
+        if not actor.may("admin", None):
+            governed = [grant.project_id for grant in actor.grants if actor.may("admin", grant.project_id)]
+            if actor.user_id is None:
+                actor.require_anywhere("admin")
+            query = query.where(
+                tokens.c.project_id.in_(governed) | (tokens.c.user_id == (actor.user_id or 0))
+            )
+        with self._db.read() as tx:
+            return page(tx, query, tokens.c.id, paging, Token.model_validate)
+
+    def revoke(self, actor: Actor, token_id: int) -> None:
+        with self._db.write() as tx:
+            token = tx.execute(tokens.select().where(tokens.c.id == token_id)).first()
+            if token is None:
+                actor.require_anywhere("admin")
+                raise NotFoundError(f"there is no token {token_id}")
+            if actor.user_id is None or token.user_id != actor.user_id:
+                actor.require("admin", token.project_id)
+            ended = tokens.update().where(tokens.c.id == token_id, UNREVOKED).values(revoked_at=time.time())
+            if tx.execute(ended).rowcount:
+                note(tx, actor, "token.revoke", token.project_id, detail=f"{token.name} (id {token_id})")
+
+
+def require_unrevoked(tx: Tx, actor: Actor) -> None:
+    """For a request that was held open, and may have outlived its token."""
+    if actor.token_id is not None and not tx.exists(tokens.c.id == actor.token_id, UNREVOKED):
+        raise ForbiddenError(f"the token {actor.name} has been revoked")
+
+
+def _insert(tx: Tx, secret: str, **values: object) -> int:
+    row = {"digest": digest(secret), "created_at": time.time(), **values}
+    token_id: int = tx.execute(tokens.insert().returning(tokens.c.id), row).scalar_one()
+    return token_id

@@ -1,0 +1,59 @@
+"""Reads the audit log, and notes the refusals, whose own transactions were rolled back."""
+
+import sqlalchemy as sa
+import structlog
+from starlette.types import Scope
+
+from tillage.api.access import AuditEntry, AuditFilter
+from tillage.api.model import Page
+from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
+from tillage.server.db.database import Database
+from tillage.server.db.paging import page
+from tillage.server.db.tables import audit, projects
+from tillage.server.projects.records import named_project
+
+_VIEW = sa.select(audit, projects.c.name.label("project")).outerjoin(
+    projects, projects.c.id == audit.c.project_id
+)
+_log = structlog.get_logger()
+
+
+class Audit:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def list(self, actor: Actor, wanted: AuditFilter) -> Page[AuditEntry]:
+        """Newest first."""
+        governed = actor.require_anywhere("admin")
+        where: list[sa.ColumnElement[bool]] = [] if governed is None else [audit.c.project_id.in_(governed)]
+        where += [audit.c[name] == value for name in ("stack", "who") if (value := getattr(wanted, name))]
+        if wanted.action:
+            below = audit.c.action.startswith(f"{wanted.action}.", autoescape=True)
+            where.append((audit.c.action == wanted.action) | below)
+        if wanted.since:
+            where.append(audit.c.at >= wanted.since.timestamp())
+        if wanted.until:
+            where.append(audit.c.at < wanted.until.timestamp())
+        with self._db.read() as tx:
+            if wanted.project is not None:
+                project = named_project(tx, actor, wanted.project)
+                actor.require("admin", project.id)
+                where.append(audit.c.project_id == project.id)
+            return page(
+                tx, _VIEW.where(*where), audit.c.id, wanted, AuditEntry.model_validate, newest_first=True
+            )
+
+    def refused(self, actor: Actor, request: Scope, cause: str) -> None:
+        project_id, stack = actor.subject
+        detail = f"{request['method']} {request['raw_path'][:500].decode('latin-1')}: {cause[:500]}"
+        try:
+            with self._db.write(durable=False) as tx:
+                note(tx, actor, "refused", project_id, stack and _storable(stack[:255]), _storable(detail))
+        except sa.exc.DBAPIError as error:
+            # The caller still gets the refusal, which says more than a failure to record it would.
+            _log.error("cannot record a refusal", who=actor.name, refusal=detail, cause=str(error.orig))
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
