@@ -16,8 +16,25 @@ TILLAGE = str(Path(sys.executable).with_name("tillage"))
 
 def isolated_environment(home, cache):
     """Keeps everything on loopback and away from the developer's own configuration."""
-    dropped = ("TF_", "TOFU_", "TILLAGE_", "AWS_", "XDG_", "GIT_CONFIG")
-    path = [programs.TOFU.parent, programs.TERRAFORM.parent, programs.SERVICES, os.environ["PATH"]]
+    dropped = (
+        "TF_",
+        "TOFU_",
+        "TILLAGE_",
+        "AWS_",
+        "XDG_",
+        "GIT_CONFIG",
+        "VAULT_",
+        "CI_",
+        "GITHUB_",
+        "GITLAB_",
+    )
+    path = [
+        programs.TOFU.parent,
+        programs.TERRAFORM.parent,
+        programs.SERVICES,
+        programs.TOOLS,
+        os.environ["PATH"],
+    ]
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(dropped)},
         "PATH": os.pathsep.join(map(str, path)),

@@ -113,6 +113,7 @@ def test_a_blob_cannot_be_renamed_or_cut_short(db, damage):
 
 def test_the_sweep_takes_deleted_blobs_and_abandoned_uploads_only(db, monkeypatch):
     monkeypatch.setattr(blobs, "_STORED_AT_ONCE", 1)
+
     def swept():
         while blobs.sweep(db):
             pass

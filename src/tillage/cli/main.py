@@ -15,6 +15,7 @@ _COMMANDS = {
     "apply": ("local.commands", "Plan stacks, then apply exactly those plans."),
     "destroy": ("local.commands", "Destroy everything a stack manages."),
     "exec": ("local.commands", "Run another engine command in a stack."),
+    "ci": ("ci.commands", "Run as a job of a CI pipeline, or write that pipeline."),
     "serve": ("serve", "Start the server."),
     "runner": ("runner", "Execute a server's runs on this machine."),
     "project": ("project", "Connect and manage repositories."),
@@ -25,6 +26,10 @@ _COMMANDS = {
     "user": ("access", "Add and remove people."),
     "team": ("access", "Group people."),
     "grant": ("access", "Give roles to users, teams and tokens."),
+    "variable": ("variable", "Set variables and credentials for runs."),
+    "vault": ("vault", "Connect a project to Vault."),
+    "rule": ("rule", "Protect resources, limit providers, and set policies."),
+    "trust": ("trust", "Let CI jobs sign in with their own identity."),
     "audit": ("audit", "Read or export the audit log."),
 }
 

@@ -11,13 +11,14 @@ from tillage.api.runs import MOVING, Log, Run, RunDetail, Status
 from tillage.api.stacks import Stack
 from tillage.client.access import AccessCalls
 from tillage.client.connection import Connection, project_path
+from tillage.client.credentials import CredentialCalls
 from tillage.client.states import StateCalls
 from tillage.errors import TillageError
 
 _LONG_POLL_SECONDS = 30
 
 
-class Client(StateCalls, AccessCalls):
+class Client(StateCalls, AccessCalls, CredentialCalls):
     """Talks to the server at `url` (default: TILLAGE_URL) with `token` (default: TILLAGE_TOKEN).
 
     Raises `UsageError` for a wrong request or name, `RefusedError` when a guard says no, and

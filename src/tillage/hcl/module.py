@@ -38,6 +38,12 @@ class Backend:
 
 
 @dataclass(frozen=True, slots=True)
+class Variable:
+    ephemeral: bool
+    sensitive: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Module:
     files: tuple[str, ...]
     """The configuration files, as paths in the tree."""
@@ -47,6 +53,7 @@ class Module:
     """Version constraints by source, for declared and implied providers."""
     types: frozenset[str]
     """Every resource, data source, ephemeral, action and list type that the module may need."""
+    variables: Mapping[str, Variable]
     backend: Backend | None
     runs_commands: bool
     broken: bool
@@ -95,6 +102,7 @@ class _Declarations:
         self._provider_of: dict[tuple[str, ...], str] = {}
         self._imports: dict[tuple[str, ...], str] = {}
         self._types: set[str] = set()
+        self._variables: dict[str, dict[str, object]] = {}
         self._backend: Backend | None = None
         self._runs_commands = False
 
@@ -108,6 +116,8 @@ class _Declarations:
                     versions += _strings([block.body.attributes.get("required_version")])
                 case "module", (name,):
                     self._calls.setdefault(name, {}).update(block.body.attributes)
+                case "variable", (name,):
+                    self._variables.setdefault(name, {}).update(block.body.attributes)
                 case "provider", (name,):
                     key = (name, _string(block.body.attributes.get("alias")))
                     version = _version(block.body.attributes.get("version"))
@@ -187,6 +197,10 @@ class _Declarations:
             required_versions=tuple(self._required_versions),
             providers=self._providers(),
             types=frozenset(self._types),
+            variables={
+                name: Variable(*(settings.get(flag) in (True, "true") for flag in ("ephemeral", "sensitive")))
+                for name, settings in self._variables.items()
+            },
             backend=self._backend,
             runs_commands=self._runs_commands,
             broken=self.broken,

@@ -1,0 +1,1 @@
+"""Rules beside the destroy guard: protected resources, allowed providers and Rego policies."""
