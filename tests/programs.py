@@ -48,7 +48,7 @@ def install():
     with FileLock(ROOT / "lock"):
         for name, specs in PREFIXES.items():
             stamp = ROOT / name / "installed"
-            if not stamp.exists() or stamp.read_text().split() != specs:
+            if not stamp.exists() or not set(specs) <= set(stamp.read_text().split()):
                 print("installing", *specs, flush=True)
                 shutil.rmtree(ROOT / name, ignore_errors=True)
                 asyncio.run(_install(ROOT / name, specs))
