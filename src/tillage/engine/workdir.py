@@ -25,6 +25,8 @@ class Workdir:
     """Provider packages that the engine may have to start itself."""
     may_create_workspace: bool = True
     """False if `TF_WORKSPACE` was typed and not configured: a slip must not select an empty state."""
+    fetcher: Callable[[Launch], command.Result] | None = None
+    """Runs the commands that download modules, with credentials that no other command has."""
 
     @property
     def tree(self) -> DiskTree:
@@ -61,6 +63,10 @@ class Workdir:
         lines: Callable[[str], None] | None = None,
     ) -> command.Result:
         return command.run(self.site, self._launch(args, env), self.stop, lines)
+
+    def fetching(self, args: Sequence[str]) -> command.Result:
+        """Run `get`, which `args` begin with."""
+        return self.fetcher(self._launch(args, None)) if self.fetcher else self.run(args)
 
     def capture(self, args: Sequence[str], env: Mapping[str, str] | None = None) -> bytes:
         return self.checked(command.capture(self.site, self._launch(args, env), self.stop)).data

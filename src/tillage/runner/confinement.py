@@ -24,6 +24,8 @@ class Confinement:
                 raise UsageError(f"--pass-env {name}: this variable cannot be given to runs")
             if name not in os.environ:
                 raise UsageError(f"--pass-env {name}: it is not set in the runner's environment")
+        self.engine_options: tuple[str, ...] = ()
+        self.secrets: tuple[str, ...] = ()
         self._passed = {name: os.environ[name] for name in settings.pass_env}
         # The engine must trust the server, which holds its state, as the runner does.
         authorities = os.environ.get("SSL_CERT_FILE", "")

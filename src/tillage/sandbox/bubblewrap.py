@@ -8,7 +8,8 @@ import json
 import os
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -112,14 +113,14 @@ class Confined(Site):
         reader, writer = os.pipe()
         argv += ["--remount-ro", "/", "--chdir", str(self.inside(launch.cwd)), "--info-fd", str(writer)]
         with open(reader, "rb") as info:
-            with open(writer, "wb"):
+            with open(writer, "wb"), _environment(launch.env) as settings:
                 child = subprocess.Popen(
-                    [*argv, "--", program, *launch.argv[1:]],
-                    env=launch.env,
+                    [*argv, "--args", str(settings), "--", program, *launch.argv[1:]],
+                    env={},
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=launch.stderr,
-                    pass_fds=[writer],
+                    pass_fds=[writer, settings],
                     start_new_session=True,
                 )
             # Bubblewrap forwards no signals, so they go to the process it names here.
@@ -137,3 +138,19 @@ class Confined(Site):
                 finally:
                     os.close(handle)
         raise PermissionError(f"{path} is outside the run's folders")
+
+
+@contextmanager
+def _environment(env: Mapping[str, str]) -> Iterator[int]:
+    """A descriptor from which bubblewrap reads the process's environment.
+
+    In bubblewrap's own, `LD_PRELOAD` would act outside the sandbox; and anyone can read a command line.
+    """
+    with open(os.memfd_create("environment"), "w+b") as file:
+        for name, value in env.items():
+            # A NUL would end the value, and what follows it would be an option.
+            if not name or "=" in name or "\0" in name + value:
+                raise TillageError(f"the environment variable {name!r} has an invalid name, or holds a NUL")
+            file.write(os.fsencode(f"--setenv\0{name}\0{value}\0"))
+        file.seek(0)
+        yield file.fileno()

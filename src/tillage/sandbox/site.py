@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from tillage.errors import TillageError
 from tillage.sandbox.process import Lifeline, Process
 
 
@@ -74,13 +75,34 @@ class Site:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A private folder for sockets and saved plans, removed even if this process is killed."""
+def scratch_folder(in_memory: bool = False) -> Iterator[Path]:
+    """A private folder for sockets and saved plans, removed even if this process is killed.
+
+    One `in_memory` is for secrets: a power cut leaves nothing of it on a disk.
+    """
     # Not `TemporaryDirectory`: before Python 3.11.8, it changes modes through links that a run left.
-    folder = Path(tempfile.mkdtemp(prefix="tillage-")).resolve()
+    folder = Path(tempfile.mkdtemp(prefix="tillage-", dir=_memory() if in_memory else None)).resolve()
     lifeline = Lifeline('chmod -R u+rwX "$1"; rm -rf "$1"', str(folder))
     try:
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         lifeline.release(run=folder.exists())
+
+
+def _memory() -> str:
+    try:
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
+    except OSError:
+        mounts = []
+    kinds = {Path(mount[1]): mount[2] for mount in mounts}
+    # The runtime folder is second, because it is removed when its user logs out.
+    for folder in filter(None, ("/dev/shm", os.environ.get("XDG_RUNTIME_DIR"))):
+        path = Path(folder).resolve()
+        kind = next((kinds[each] for each in (path, *path.parents) if each in kinds), None)
+        if kind in ("tmpfs", "ramfs") and os.access(path, os.W_OK | os.X_OK):
+            return str(path)
+    raise TillageError(
+        "secrets are written only to memory, and neither /dev/shm nor XDG_RUNTIME_DIR is a writable tmpfs; "
+        "mount one and name it in XDG_RUNTIME_DIR"
+    )

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -62,7 +63,7 @@ class Mirrors:
         found = self._git(remote, *listing, new, f"^{old}", "--") if old else ""
         return frozenset((found or self._git(remote, *listing, "-1", new, "--")).casefold().split())
 
-    def archive(self, remote: Remote, commit: str) -> IO[bytes]:
+    def archive(self, remote: Remote, commit: str, credentials: Mapping[str, str] = {}) -> IO[bytes]:
         """The commit as a tar, in a nameless file: it is known to be whole before any of it is sent."""
         with contextlib.suppress(GitError, FileNotFoundError):
             return self._archive(remote, commit)
