@@ -15,6 +15,16 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Fate:
+    """What becomes of one managed object, with the exact addresses that protection needs."""
+
+    address: str
+    action: Action
+    previous: str | None = None
+    deposed: bool = False
+
+
+@dataclass(frozen=True)
 class Counts:
     create: int = 0
     update: int = 0

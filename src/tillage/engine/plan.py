@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from tillage.engine.changes import Action, Change
+from tillage.engine.changes import Action, Change, Fate
+from tillage.engine.policy.rules import Finding
 from tillage.errors import TillageError
 from tillage.secrets.masking import strings_in
 
@@ -75,6 +76,8 @@ class Plan:
     has_changes: bool
     changes: tuple[Change, ...]
     secrets: frozenset[str]
+    fates: tuple[Fate, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
 
 def read(data: bytes, *, has_changes: bool) -> Plan:
@@ -87,7 +90,19 @@ def read(data: bytes, *, has_changes: bool) -> Plan:
         raise TillageError(f"the engine's plan format, {document.format_version}, needs a newer Tillage")
     changes = [change for resource in document.resource_changes if (change := _change(resource))]
     changes += [Change(invocation.address, "unknown") for invocation in document.action_invocations]
-    return Plan(data.strip(), has_changes, tuple(changes), frozenset(strings_in(list(_secrets(document)))))
+    secrets = frozenset(strings_in(list(_secrets(document))))
+    return Plan(data.strip(), has_changes, tuple(changes), secrets, tuple(_fates(document)))
+
+
+def _fates(document: _Document) -> Iterator[Fate]:
+    for resource in document.resource_changes:
+        if resource.mode == "managed" and (change := _change(resource)):
+            yield Fate(resource.address, change.action, resource.previous_address, bool(resource.deposed))
+    # A refresh-only plan lists its moves here alone.
+    planned = {resource.address for resource in document.resource_changes if resource.previous_address}
+    for resource in document.resource_drift:
+        if resource.previous_address and resource.address not in planned:
+            yield Fate(resource.address, "move", resource.previous_address)
 
 
 def _change(resource: _Resource) -> Change | None:

@@ -11,6 +11,7 @@ from tillage.engine.configuration import Configuration
 from tillage.engine.host.host import Host
 from tillage.engine.initialize import Initializer, Needs
 from tillage.engine.options import Options
+from tillage.engine.policy.rules import Rules
 from tillage.engine.providers.lockfile import Entry
 from tillage.engine.providers.resolve import Resolver
 from tillage.engine.providers.sources import Sources
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tillage.engine.plan import Plan
 
 _FAILED, _CHANGES = 1, 2
+_NO_RULES = Rules()
 _SCHEMA_MISS = re.compile(
     r"no schema (available|found)|does not support (resource|data|ephemeral|action|list)"
     r"|(invalid|unsupported|unknown) (managed |ephemeral )?(resource|data source|action)"
@@ -42,6 +44,7 @@ class Session:
         options: Options,
         *,
         plain: bool = False,
+        rules: Rules = _NO_RULES,
     ) -> None:
         self.needs = Needs((), None, runs_commands=False)
         self.state_was_empty = False
@@ -50,9 +53,10 @@ class Session:
         self._workdir = workdir
         self._transcript = transcript
         self._options = options
+        self._rules = rules
         self._host = Host(workdir.site, workdir.folder, workdir.env, transcript.say)
         resolver = Resolver(cache, workdir.engine, sources, workdir.stop, transcript.say)
-        self._initializer = Initializer(workdir, resolver, self._host, options)
+        self._initializer = Initializer(workdir, resolver, self._host, options, rules.providers)
         self._plain = plain or _installs_its_own_way(workdir)
 
     def __enter__(self) -> Self:
@@ -72,7 +76,7 @@ class Session:
         """`state` spares asking the engine for it; `pins` stand in for missing lock entries."""
         initializer = self._initializer
         if self._plain or (config.doubtful and not self._workdir.site.confined):
-            initializer.plainly()
+            initializer.plainly(config)
             contents = initializer.read_state(state, {})
         else:
             config = initializer.choose_providers(config, pins or {})
@@ -105,6 +109,18 @@ class Session:
         self._initializer.restore()
 
     def plan(self) -> "Plan":
+        """Make the plan, and hold it to the rules. It is for `guards.check` to act on the findings."""
+        plan, rules = self._plan_with_enough_schema(), self._rules
+        if not rules.protected and not rules.policies:
+            return plan
+        from tillage.engine.policy.review import review
+
+        findings = review(plan, rules, self._workdir, self._transcript.masker.mask)
+        lines = [f"{each.level.capitalize()} ({each.rule}): {each.message}\n" for each in findings]
+        self._transcript.say("".join(["\n", *lines]) if lines else "\nThe plan meets the stack's rules.\n")
+        return replace(plan, findings=findings)
+
+    def _plan_with_enough_schema(self) -> "Plan":
         try:
             try:
                 return self._plan()

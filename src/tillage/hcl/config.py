@@ -11,14 +11,39 @@ import yaml
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from tillage.errors import UsageError
+from tillage.hcl.addresses import PROVIDER_ADVICE, PROVIDER_PATTERN, RESOURCE_ADVICE, RESOURCE_PATTERN
 
 _MAX_BYTES = 2**20
 _MAX_VALUES = 100_000
 _MAX_DEPTH = 12
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LISTS = ("stacks", "var_files", "depends_on", "watch", "protect", "policies")
 
 Text = Annotated[str, Meta(min_length=1)]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$(?!\n)")]
+Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_-]*$(?!\n)")]
+Resources = Annotated[str, Meta(pattern=RESOURCE_PATTERN)]
+Providers = Annotated[str, Meta(pattern=PROVIDER_PATTERN)]
+
+
+class PolicySettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A folder of Rego and data files."""
+
+    path: Text
+    blocking: Annotated[bool, Meta(description="If false, a denial is only a warning.")] = True
+
+
+class VaultSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The secrets that `tillage ci` reads from Vault when there is no server."""
+
+    path: Annotated[Text | UnsetType, Meta(description="Where the stack's keys are.")] = UNSET
+    env: Annotated[dict[Variable, Text], Meta(description="Environment variables.")] = {}
+    variables: Annotated[dict[Variable, Text], Meta(description="Terraform variables.")] = {}
+    files: Annotated[
+        dict[Variable, Text], Meta(description="Files, by the variable that gets the path.")
+    ] = {}
+    var_files: Annotated[tuple[Text, ...], Meta(description="Variable files.")] = ()
+    backend_config: Annotated[Text | UnsetType, Meta(description="A file of backend settings.")] = UNSET
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -32,6 +57,16 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     var_files: Annotated[tuple[Text, ...], Meta(description="Variable files, from the stack's folder.")] = ()
     depends_on: Annotated[tuple[Text, ...], Meta(description="Stacks that run before this one.")] = ()
     watch: Annotated[tuple[Text, ...], Meta(description="Globs of more files that affect the stack.")] = ()
+    protect: Annotated[
+        tuple[Resources, ...], Meta(description="Resource types or addresses that no plan may delete.")
+    ] = ()
+    providers: Annotated[
+        tuple[Providers, ...] | UnsetType, Meta(description="The only providers that the stack may use.")
+    ] = UNSET
+    policies: Annotated[
+        tuple[Text | PolicySettings, ...], Meta(description="Folders of Rego that each plan is held to.")
+    ] = ()
+    vault: VaultSettings | UnsetType = UNSET
 
 
 class Rule(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -80,6 +115,17 @@ def _error(line: int, problem: str) -> UsageError:
     return UsageError(f"tillage.yaml:{line}: {problem}")
 
 
+def _expected(path: str) -> str:
+    """What to say of a value that does not match its regular expression."""
+    if re.search(r"\.protect\[\d+\]$", path):
+        return f"not a pattern of resources; {RESOURCE_ADVICE}"
+    if re.search(r"\.providers\[\d+\]$", path):
+        return f"not a pattern of providers; {PROVIDER_ADVICE}"
+    if path.endswith((".vault.env", ".vault.variables", ".vault.files")):
+        return "a variable's name may hold only letters, digits, `_` and `-`, and starts with a letter or `_`"
+    return "a name may hold only letters, digits, `_`, `.` and `-`"
+
+
 class _Document:
     """Turns YAML nodes into plain values, noting each one's line under the path that msgspec reports."""
 
@@ -99,7 +145,8 @@ class _Document:
             return self._mapping(node, path, depth)
         if isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null"):
             return None
-        return _FLAGS.get(node.value.lower(), node.value) if path.endswith("].stack") else node.value
+        is_flag = path.endswith(("].stack", "].blocking"))
+        return _FLAGS.get(node.value.lower(), node.value) if is_flag else node.value
 
     def _mapping(self, node: yaml.MappingNode, path: str, depth: int) -> dict[str, object]:
         values: dict[str, object] = {}
@@ -115,7 +162,7 @@ class _Document:
             value = self.value(item, inner, depth + 1)
             if names_variants:
                 value = Settings() if value is None else self._variant(value, inner)
-            elif value is None and key.value in ("stacks", "var_files", "depends_on", "watch"):
+            elif value is None and key.value in _LISTS:
                 value = []
             values[key.value] = value
         return values
@@ -129,14 +176,18 @@ class _Document:
 
     def explain(self, message: str, base: str = "$") -> UsageError:
         problem, _, where = message.partition(" - at ")
-        path = base + where.rpartition("$")[2].rstrip("`")
+        path = base + where.rpartition("$")[2].rstrip("`").removesuffix("[...]")
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-            shape = Config if path == "$" else Rule if base == "$" else Settings
+            shape: type[Struct] = Config if path == "$" else Rule if base == "$" else Settings
+            if path != base and path.endswith(".vault"):
+                shape = VaultSettings
+            elif re.search(r"\.policies\[\d+\]$", path):
+                shape = PolicySettings
             known = ", ".join(sorted(shape.__struct_fields__))
             line = self._lines.get(f"{path}.{unknown[1]}", 1)
             return _error(line, f"unknown key `{unknown[1]}`; the keys here are {known}")
         if "matching regex" in problem:
-            problem = "a name may hold only letters, digits, `_`, `.` and `-`"
+            problem = _expected(path)
         elif problem.startswith("Invalid enum"):
             problem = f"unknown engine {problem.removeprefix('Invalid enum value ')}; use tofu or terraform"
         for theirs, ours in (

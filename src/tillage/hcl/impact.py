@@ -51,9 +51,12 @@ class Impact:
         self._touches_module = cache(self._module_changed)
         self._touches_pattern = cache(self._pattern_changed)
         self._touches_glob = cache(self._glob_changed)
+        self._touches_folder = cache(lambda path: self._route_changed(resolve(survey.tree, path)))
 
     def reaches(self, stack: Stack) -> bool:
         if self._settings_changed(stack) or any(map(self._touches_glob, stack.watch)):
+            return True
+        if any(self._touches_folder(policy.path) for policy in stack.policies):
             return True
         for module in self._modules(stack.path):
             if self._touches_module(module):

@@ -18,9 +18,28 @@ from tillage.hcl.survey import Survey
 from tillage.hcl.tree import Tree, join
 
 if TYPE_CHECKING:
-    from tillage.hcl.config import Rule, Settings
+    from tillage.hcl.config import Rule, Settings, VaultSettings
 
 CONFIG_FILE = "tillage.yaml"
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyFolder:
+    path: str
+    """Relative to the tree's root."""
+    blocking: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class VaultKeys:
+    """References into Vault, as they were written. Pairs are a name and a reference, sorted by name."""
+
+    path: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    files: tuple[tuple[str, str], ...] = ()
+    var_files: tuple[str, ...] = ()
+    backend_config: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +57,11 @@ class Stack:
     """Stack names."""
     watch: tuple[str, ...] = ()
     """Globs, relative to the tree's root."""
+    protect: tuple[str, ...] = ()
+    providers: tuple[tuple[str, ...], ...] = ()
+    """One list of allowed providers from each rule that has one."""
+    policies: tuple[PolicyFolder, ...] = ()
+    vault: VaultKeys | None = None
 
 
 def repository_root(start: Path) -> Path:
@@ -78,6 +102,15 @@ def surveyed_stacks(survey: Survey) -> list[Stack]:
 def stacks_at(tree: Tree, folder: str) -> list[Stack]:
     """The stacks of a folder that the caller knows to be a root module. Reads only `tillage.yaml`."""
     return _read_rules(tree).stacks(posixpath.normpath(folder))
+
+
+def ruling_stacks(tree: Tree, name: str, folder: str) -> list[Stack]:
+    """The stacks whose rules bind the one of this name, which need not exist in the tree.
+
+    An unknown name may be a variant renamed, with the same state, so all of the folder's stacks bind it.
+    """
+    stacks = stacks_at(tree, folder)
+    return [stack for stack in stacks if stack.name == name] or stacks
 
 
 def in_order(stacks: Iterable[Stack]) -> list[Stack]:
@@ -169,6 +202,13 @@ def _configured(stack: Stack, settings: "Settings") -> Stack:
         ]
 
     engine = settings.engine or stack.engine
+    allowed = [settings.providers] if isinstance(settings.providers, tuple) else []
+    policies = [
+        PolicyFolder(located([each])[0])
+        if isinstance(each, str)
+        else PolicyFolder(located([each.path])[0], each.blocking)
+        for each in settings.policies
+    ]
     return replace(
         stack,
         engine=engine,
@@ -178,6 +218,21 @@ def _configured(stack: Stack, settings: "Settings") -> Stack:
         var_files=(*stack.var_files, *settings.var_files),
         depends_on=(*stack.depends_on, *located(settings.depends_on)),
         watch=(*stack.watch, *located(settings.watch)),
+        protect=(*stack.protect, *settings.protect),
+        providers=(*stack.providers, *allowed),
+        policies=(*stack.policies, *policies),
+        vault=_with_keys(stack.vault or VaultKeys(), settings.vault) if settings.vault else stack.vault,
+    )
+
+
+def _with_keys(keys: VaultKeys, more: "VaultSettings") -> VaultKeys:
+    return VaultKeys(
+        path=more.path or keys.path,
+        env=tuple(sorted((dict(keys.env) | more.env).items())),
+        variables=tuple(sorted((dict(keys.variables) | more.variables).items())),
+        files=tuple(sorted((dict(keys.files) | more.files).items())),
+        var_files=(*keys.var_files, *more.var_files),
+        backend_config=more.backend_config or keys.backend_config,
     )
 
 

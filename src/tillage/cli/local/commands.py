@@ -45,6 +45,18 @@ _since = click.option("--since", metavar="REF", help="Only the stacks that chang
 _auto_approve = click.option("--auto-approve", is_flag=True, help="Do not ask before applying.")
 
 
+def _reason(_context: click.Context, _option: click.Parameter, reason: str | None) -> str | None:
+    # Without the second test, a forgotten reason would swallow the next option.
+    if reason is not None and (not reason.strip() or reason.startswith("-")):
+        raise UsageError("--override-policy needs a reason, in words")
+    return reason
+
+
+_override = click.option(
+    "--override-policy", metavar="REASON", callback=_reason, help="Apply although a policy blocks the plan."
+)
+
+
 @click.command(cls=_EngineCommand)
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @_since
@@ -61,32 +73,43 @@ def plan(paths: tuple[str, ...], since: str | None, detailed_exitcode: bool, **s
 @_since
 @_auto_approve
 @click.option("--allow-destroy", is_flag=True, help="Accept plans that delete, replace or forget.")
+@_override
 @_shared
 def apply(
-    paths: tuple[str, ...], since: str | None, auto_approve: bool, allow_destroy: bool, **shared: Any
+    paths: tuple[str, ...],
+    since: str | None,
+    auto_approve: bool,
+    allow_destroy: bool,
+    override_policy: str | None,
+    **shared: Any,
 ) -> None:
     """Plan the stacks at or below each PATH, and apply exactly those plans."""
-    sys.exit(_run(select(paths, since), Approval(auto_approve, allow_destroy), **shared).exit_status)
+    approval = Approval(auto_approve, allow_destroy, override_policy)
+    sys.exit(_run(select(paths, since), approval, **shared).exit_status)
 
 
 @click.command(cls=_EngineCommand)
 @click.argument("path")
 @_auto_approve
 @click.option("--allow-destroy", is_flag=True, help="Implied: naming the stack here is that permission.")
+@_override
 @_shared
-def destroy(path: str, auto_approve: bool, allow_destroy: bool, **shared: Any) -> None:
+def destroy(
+    path: str, auto_approve: bool, allow_destroy: bool, override_policy: str | None, **shared: Any
+) -> None:
     """Destroy everything that the one stack at PATH manages."""
-    approval = Approval(auto_approve, allow_destroy=True)
+    approval = Approval(auto_approve, allow_destroy=True, override=override_policy)
     sys.exit(_run([_only(path)], approval, extra=("-destroy",), **shared).exit_status)
 
 
 @click.command("exec", cls=_EngineCommand)
 @click.argument("path")
-def exec_command(path: str) -> None:
+@click.option("--project", metavar="NAME", help="Borrow the stack's backend and credentials from a server.")
+def exec_command(path: str, project: str | None) -> None:
     """Run an engine command, such as `state list`, in the stack at PATH."""
     from tillage.cli.local.passthrough import execute
 
-    sys.exit(execute(_only(path), click.get_current_context().meta[_ENGINE_ARGUMENTS]))
+    sys.exit(execute(_only(path), click.get_current_context().meta[_ENGINE_ARGUMENTS], project=project))
 
 
 def _only(path: str) -> Target:

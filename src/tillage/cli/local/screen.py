@@ -5,6 +5,7 @@ import os
 import select
 import sys
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
@@ -75,8 +76,10 @@ class Screen:
             )
         if self._as_json:
             counts = vars(Counts.of(plan.changes)) if plan else None
+            findings = [vars(finding) for finding in plan.findings] if plan else []
             head = json.dumps(
                 {"stack": name, "status": outcome.status, "counts": counts, "error": outcome.error}
+                | {"findings": findings, "override": outcome.override}
             )
             self._write(sys.stdout, f'{head[:-1]}, "plan": {plan.json.decode() if plan else "null"}}}\n')
 
@@ -114,7 +117,10 @@ class Screen:
 def _describe(plan: "Plan") -> str:
     others = sorted({change.action for change in plan.changes} & {"import", "move", "unknown"})
     counts = [f"{sum(change.action == action for change in plan.changes)} to {action}" for action in others]
-    return ", ".join(filter(None, [str(Counts.of(plan.changes)), *counts])) or "no resource changes"
+    changes = ", ".join(filter(None, [str(Counts.of(plan.changes)), *counts])) or "no resource changes"
+    levels = Counter(finding.level for finding in plan.findings)
+    findings = ", ".join(f"{count} {level}" for level, count in levels.items())
+    return f"{changes}; findings: {findings}" if findings else changes
 
 
 def _read_line(stop: Stop) -> bytes:
