@@ -1,7 +1,9 @@
 """Runs one Rego policy on a plan. Whatever keeps it from giving an answer is a blocking finding.
 
-`capabilities.json` is the output of `opa capabilities --current`, without descriptions and without
-the built-in functions that reach the network, files or the environment.
+`capabilities.json` is the list of built-in functions that OPA 1.15 publishes (Apache-2.0), less those
+that reach the network, files or the environment: `http.send`, `net.lookup_ip_addr`, `opa.runtime`,
+and `json.match_schema` and `json.verify_schema`, which follow references. conftest's own
+`parse_config` functions are not on it either.
 """
 
 import json
@@ -11,6 +13,7 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -71,7 +74,7 @@ def _answer(policy: Policy, plan: bytes, site: Site, stop: Stop) -> list[_Namesp
     if not any(name.endswith(".rego") for name in policy.files):
         raise TillageError("it is missing, or has no .rego files")
     program = _program()
-    with scratch_folder() as scratch:
+    with _scratch() as scratch:
         _lay_out(policy, plan, scratch)
         result = _test(program, "v1", site.apart(scratch), stop)
         if not result.data and "rego_parse_error" in result.text:
@@ -90,6 +93,17 @@ def _answer(policy: Policy, plan: bytes, site: Site, stop: Stop) -> list[_Namesp
     if not any(each.successes or each.failures or each.warnings or each.exceptions for each in namespaces):
         raise TillageError("it has no rule named deny, violation or warn")
     return namespaces
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """The plan holds secrets, so it goes to memory where the system has a place for that."""
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(scratch_folder(in_memory=True))
+        except TillageError:
+            folder = stack.enter_context(scratch_folder())
+        yield folder
 
 
 def _program() -> Path:
