@@ -36,7 +36,7 @@ class Team(Response):
 
 
 class NewGrant(Request):
-    """Names exactly one of `user`, `team` and `token`."""
+    """Names exactly one of `user`, `team`, `token` and `runs_of`."""
 
     role: GrantedRole
     project: Name | None = Field(description="Null grants the role in every project")
@@ -44,6 +44,8 @@ class NewGrant(Request):
     user: Name | None = None
     team: Name | None = None
     token: Name | None = Field(default=None, description="A service token's name or id")
+    runs_of: Name | None = Field(default=None, description="A project whose runs may read these states")
+    run_stacks: Name | None = Field(default=None, description="A glob: only the runs of these stacks")
     exclusive: bool = Field(default=False, description="Only exclusive grants may then apply these stacks")
 
 
@@ -55,10 +57,14 @@ class Grant(Response):
     user: str | None
     team: str | None
     token: str | None
+    runs_of: str | None
+    run_stacks: str | None
     exclusive: bool
 
     @property
     def holder(self) -> str:
+        if self.runs_of:
+            return f"runs of {self.run_stacks or 'all stacks'} in {self.runs_of}"
         return (
             f"user {self.user}" if self.user else f"team {self.team}" if self.team else f"token {self.token}"
         )

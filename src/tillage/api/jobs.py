@@ -1,10 +1,11 @@
 """What a runner and the server say to each other. A job is one phase of one run."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tillage.engine.changes import Change
+from tillage.engine.policy.rules import Finding
 
 
 class _Message(BaseModel):
@@ -21,11 +22,25 @@ class EngineVersion(_Message):
     version: str = Field(max_length=100)
 
 
+class Repair(_Message):
+    command: Literal["mv", "rm", "import"]
+    arguments: tuple[Annotated[str, Field(min_length=1, max_length=2000, pattern=r"^[^\x00-\x1f]+$")], ...]
+
+    @model_validator(mode="after")
+    def _counted(self) -> Self:
+        if not (1 <= len(self.arguments) <= 500 if self.command == "rm" else len(self.arguments) == 2):
+            raise ValueError("mv and import take two arguments, and rm up to 500")
+        return self
+
+
 class Job(_Message):
     run_id: int
     phase: Literal["plan", "apply"]
     lease: str = Field(description="Proves to the job routes who holds the job; the engine never sees it")
     lease_seconds: float
+    time_limit: float = Field(description="Seconds after which the job is to be stopped")
+    repair: Repair | None = Field(description="What an apply job does in place of applying a plan")
+    has_source: bool
     stack_id: int
     stack: str
     path: str = Field(description="The stack's folder in the repository; `.` for its root")
@@ -57,6 +72,7 @@ class Planned(_Message):
     outcome: Literal["planned"] = "planned"
     has_changes: bool = Field(description="Also true when only outputs change")
     changes: tuple[Change, ...]
+    findings: tuple[Finding, ...] = ()
     engine: EngineVersion
     providers: str | None = Field(max_length=1_000_000, description="The lock file the plan used")
     backend: Backend

@@ -9,6 +9,7 @@ from tillage.api.model import Name, Request, Response
 
 Approval = Literal["manual", "auto", "never"]
 _Interval = Annotated[float, Field(ge=0.1, le=31 * 86400, description="Seconds between polls")]
+_Limit = Annotated[float, Field(ge=1, le=7 * 86400, description="Seconds after which a job is stopped")]
 _Repo = Annotated[str, Field(min_length=1, max_length=2000)]
 _ForgeToken = Annotated[str, Field(max_length=4000, pattern=r"^[!-~]+$")]
 _Keep = Annotated[
@@ -26,6 +27,8 @@ class NewProject(Request):
     interval: _Interval = 30
     approve: Approval = "manual"
     separate_approver: bool = Field(default=False, description="Only a user who is not an author may approve")
+    plan_seconds: _Limit | None = None
+    apply_seconds: _Limit | None = None
     keep_versions: _Keep = 0
     keep_days: _Keep = 0
     forge_token: _ForgeToken | None = Field(default=None, repr=False)
@@ -39,6 +42,8 @@ class ProjectChange(Request):
     interval: _Interval | None = None
     approve: Approval | None = None
     separate_approver: bool | None = None
+    plan_seconds: _Limit | None = None
+    apply_seconds: _Limit | None = None
     keep_versions: _Keep | None = None
     keep_days: _Keep | None = None
     forge_token: _ForgeToken | None = Field(default=None, repr=False)
@@ -52,6 +57,8 @@ class Project(Response):
     interval: float
     approve: Approval
     separate_approver: bool
+    plan_seconds: float
+    apply_seconds: float
     keep_versions: int
     keep_days: int
     commit: str | None = Field(description="The newest commit that was read without error")

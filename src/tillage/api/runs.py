@@ -5,9 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from tillage.api.jobs import EngineVersion
-from tillage.api.model import Id, Paging, Request, Response
+from tillage.api.jobs import EngineVersion, Repair
+from tillage.api.model import Id, Name, Paging, Request, Response
 from tillage.engine.changes import Change, Counts
+from tillage.engine.policy.rules import Finding
 
 Status = Literal[
     "queued",
@@ -35,6 +36,13 @@ class NewRun(Request):
 
 
 class Approve(Request):
+    allow_destroy: bool = False
+    override_policy: Name | None = Field(default=None, description="The reason, which the audit log keeps")
+
+
+class NewRepair(Request):
+    stack: str
+    repair: Repair
     allow_destroy: bool = False
 
 
@@ -74,8 +82,9 @@ class Event(Response):
 
 class RunDetail(Run):
     changes: tuple[Change, ...]
+    findings: tuple[Finding, ...]
     engine: EngineVersion | None
-    note: str | None = Field(description="Set when the plan's engine is not the stack's pinned one")
+    note: str | None = Field(description="A change of engine, or what a repair does")
     error: str | None
     timeline: tuple[Event, ...]
 

@@ -112,3 +112,11 @@ class Resource(Response):
     type: str
     address: str
     id: str | None
+
+
+class Address(Response):
+    address: str
+
+
+class Instance(Address):
+    attributes: dict[str, str] = Field(description="By path: JSON text, or `(sensitive)`")

@@ -131,6 +131,8 @@ def grant() -> None:
 @click.option("--user")
 @click.option("--team")
 @click.option("--token", help="A service token's name or id.")
+@click.option("--runs-of", metavar="PROJECT", help="Its runs may read these states.")
+@click.option("--run-stacks", metavar="GLOB", help="With --runs-of: only the runs of these stacks.")
 @click.option("--exclusive", is_flag=True, help="Nobody without such a grant may apply these stacks.")
 @json_option
 def add_grant(
@@ -141,7 +143,7 @@ def add_grant(
     as_json: bool,
     **rest: str | None,
 ) -> None:
-    """Give a role to one user, team or token."""
+    """Give a role to one user, team or token, or let runs read states."""
     require_scope(project, all_projects)
     print_list([client().add_grant(role, project=project, exclusive=exclusive, **rest)], as_json, _grant)
 

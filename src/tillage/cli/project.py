@@ -22,6 +22,8 @@ def _repository(text: str) -> str:
 def _settings(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         json_option,
+        click.option("--apply-limit", "apply_seconds", type=duration, metavar="TIME", help="At first: 12h."),
+        click.option("--plan-limit", "plan_seconds", type=duration, metavar="TIME", help="At first: 1h."),
         click.option("--keep-days", type=int, metavar="N", help="Keep state versions this long; 0 unsets."),
         click.option(
             "--keep-versions", type=int, metavar="N", help="Keep this many of each state; 0 unsets."
@@ -120,6 +122,7 @@ def _print(shown: "Project", as_json: bool) -> None:
         "Interval": shown.repo and f"{shown.interval:g}s",
         "Approve": shown.approve,
         "Approver": "not an author" if shown.separate_approver else None,
+        "Time limits": shown.repo and f"{shown.plan_seconds:g}s to plan, {shown.apply_seconds:g}s to apply",
         "Keep versions": shown.keep_versions or None,
         "Keep days": shown.keep_days or None,
         "Commit": shown.commit,

@@ -91,11 +91,14 @@ def wait_for(run_id: int, as_json: bool) -> None:
 @run.command()
 @_run_id
 @click.option("--allow-destroy", is_flag=True, help="Let this plan delete, replace or forget resources.")
+@click.option("--override-policy", metavar="REASON", help="Apply although a policy blocks it. For admins.")
 @_wait
 @json_option
-def approve(run_id: int, allow_destroy: bool, wait: bool, as_json: bool) -> None:
+def approve(run_id: int, allow_destroy: bool, override_policy: str | None, wait: bool, as_json: bool) -> None:
     """Apply exactly this run's saved plan."""
-    _conclude(client().approve(run_id, allow_destroy=allow_destroy), wait, as_json)
+    _conclude(
+        client().approve(run_id, allow_destroy=allow_destroy, override_policy=override_policy), wait, as_json
+    )
 
 
 @run.command()
@@ -135,16 +138,19 @@ def _print(shown: "RunDetail", as_json: bool) -> None:
     lost = destructive(shown.changes)
     lost_first = dict.fromkeys([*lost, *shown.changes])
     approval = f"tillage run approve {shown.id}" + (" --allow-destroy" if lost else "")
+    if any(each.level == "blocking" for each in shown.findings):
+        approval += " --override-policy REASON"
     fields = {
         "Run": f"{shown.id} (destroy)" if shown.destroy else shown.id,
         "Stack": f"{shown.stack} in {shown.project}",
-        "Commit": f"{shown.commit[:12]} {shown.subject}",
+        "Commit": f"{shown.commit[:12]} {shown.subject}".strip(),
         "Status": shown.status,
         "Reason": shown.reason,
         "Engine": shown.engine and f"{shown.engine.name} {shown.engine.version}",
         "Note": shown.note,
         "Plan": _summary(shown),
         "Changes": "\n".join(f"{change.action:8}{change.address}" for change in lost_first),
+        "Rules": "\n".join(f"{each.level:10}{each.rule}: {each.message}" for each in shown.findings),
         "Error": shown.error,
         "Timeline": "\n".join(
             f"{event.at.astimezone():%Y-%m-%d %H:%M:%S}  {event.kind:12}{event.who}"

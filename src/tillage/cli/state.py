@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import click
 
+from tillage.cli import repair
 from tillage.cli.remote import (
     RemoteGroup,
     client,
@@ -24,6 +25,10 @@ _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 @click.group(cls=RemoteGroup)
 def state() -> None:
     """Read, compare, search, roll back, import and export states."""
+
+
+for _command in repair.COMMANDS:
+    state.add_command(_command)
 
 
 def _of_a_stack(function: Callable[..., None]) -> click.Command:

@@ -68,10 +68,13 @@ class AccessCalls:
         user: str | None = None,
         team: str | None = None,
         token: str | None = None,
+        runs_of: str | None = None,
+        run_stacks: str | None = None,
         exclusive: bool = False,
     ) -> Grant:
         """With `project=None`, the role holds in every project."""
         body = {"role": role, "project": project, "stacks": stacks, "exclusive": exclusive}
+        body |= {"runs_of": runs_of, "run_stacks": run_stacks}
         return self._server.ask(
             Grant, "POST", "/grants", json={**body, "user": user, "team": team, "token": token}
         )

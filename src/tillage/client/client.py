@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Literal, Self
 
 from tillage.api.model import Page
 from tillage.api.projects import Approval, Project
@@ -46,6 +46,8 @@ class Client(StateCalls, AccessCalls, CredentialCalls):
         interval: float = 30,
         approve: Approval = "manual",
         separate_approver: bool = False,
+        plan_seconds: float | None = None,
+        apply_seconds: float | None = None,
         keep_versions: int = 0,
         keep_days: int = 0,
         id: int | None = None,
@@ -54,6 +56,8 @@ class Client(StateCalls, AccessCalls, CredentialCalls):
         body = {"name": name, "repo": repo, "branch": branch, "interval": interval, "approve": approve}
         body |= {
             "separate_approver": separate_approver,
+            "plan_seconds": plan_seconds,
+            "apply_seconds": apply_seconds,
             "keep_versions": keep_versions,
             "keep_days": keep_days,
         }
@@ -70,6 +74,8 @@ class Client(StateCalls, AccessCalls, CredentialCalls):
         interval: float | None = None,
         approve: Approval | None = None,
         separate_approver: bool | None = None,
+        plan_seconds: float | None = None,
+        apply_seconds: float | None = None,
         keep_versions: int | None = None,
         keep_days: int | None = None,
         forge_token: str | None = None,
@@ -78,6 +84,8 @@ class Client(StateCalls, AccessCalls, CredentialCalls):
         body = {"repo": repo, "branch": branch, "interval": interval, "approve": approve}
         body |= {
             "separate_approver": separate_approver,
+            "plan_seconds": plan_seconds,
+            "apply_seconds": apply_seconds,
             "keep_versions": keep_versions,
             "keep_days": keep_days,
         }
@@ -113,6 +121,23 @@ class Client(StateCalls, AccessCalls, CredentialCalls):
         body = {"stack": stack, "destroy": destroy, "upgrade": upgrade}
         return self._server.ask(RunDetail, "POST", f"{project_path(project)}/runs", json=body)
 
+    def repair_state(
+        self,
+        project: str | int,
+        stack: str,
+        command: Literal["mv", "rm", "import"],
+        arguments: Sequence[str],
+        *,
+        allow_destroy: bool = False,
+    ) -> RunDetail:
+        """Start the engine's `state mv`, `state rm` or `import` as a run; `wait` for its end."""
+        body = {
+            "stack": stack,
+            "repair": {"command": command, "arguments": arguments},
+            "allow_destroy": allow_destroy,
+        }
+        return self._server.ask(RunDetail, "POST", f"{project_path(project)}/repairs", json=body)
+
     def runs(
         self, project: str | int, *, stack: str | None = None, status: Status | None = None
     ) -> Iterator[Run]:
@@ -144,8 +169,11 @@ class Client(StateCalls, AccessCalls, CredentialCalls):
                 return
             params["cursor"] = log.next
 
-    def approve(self, run_id: int, *, allow_destroy: bool = False) -> RunDetail:
-        body = {"allow_destroy": allow_destroy}
+    def approve(
+        self, run_id: int, *, allow_destroy: bool = False, override_policy: str | None = None
+    ) -> RunDetail:
+        """`override_policy` is an administrator's reason for applying a plan that a policy blocks."""
+        body = {"allow_destroy": allow_destroy, "override_policy": override_policy}
         return self._server.ask(RunDetail, "POST", f"/runs/{run_id}/approve", json=body)
 
     def discard(self, run_id: int) -> RunDetail:

@@ -119,8 +119,8 @@ class CredentialCalls:
         blocking: bool = True,
     ) -> Rule:
         body = {"name": name, "kind": kind, "patterns": patterns, "files": files or {}}
-        body |= {"stacks": stacks, "blocking": blocking}
-        return self._server.ask(Rule, "POST", f"{project_path(project)}/rules", json=body)
+        scope = {"stacks": stacks, "blocking": blocking}
+        return self._server.ask(Rule, "POST", f"{project_path(project)}/rules", json={**body, **scope})
 
     def rules(self, project: str | int) -> Iterator[Rule]:
         return self._server.each(Page[Rule], f"{project_path(project)}/rules")

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import httpx
 
+from tillage.api.credentials import Loan
 from tillage.api.jobs import Claim, Job, Pulse, Report
 from tillage.client.connection import open_http
 from tillage.errors import TillageError
@@ -41,6 +42,9 @@ class JobsClient:
         with self._stream("GET", f"/api/v1/jobs/{job.run_id}/{what}", headers=_lease(job)) as reply:
             into.writelines(reply.iter_bytes())
         into.seek(0)
+
+    def loan(self, job: Job) -> Loan:
+        return Loan.model_validate_json(self._job("POST", job, "loan").content)
 
     def upload_bundle(self, job: Job, bundle: IO[bytes]) -> None:
         bundle.seek(0)

@@ -5,7 +5,16 @@ from datetime import datetime
 
 from tillage.api.model import Page
 from tillage.api.stacks import Stack
-from tillage.api.states import Imported, Output, RescuedState, Resource, StateDiff, StateVersion
+from tillage.api.states import (
+    Address,
+    Imported,
+    Instance,
+    Output,
+    RescuedState,
+    Resource,
+    StateDiff,
+    StateVersion,
+)
 from tillage.client.connection import Connection, project_path
 from tillage.errors import UsageError
 
@@ -44,6 +53,14 @@ class StateCalls:
     def outputs(self, project: str | int, stack: str, *, sensitive: bool = False) -> Iterator[Output]:
         path = f"{self._stack(project, stack)}/outputs"
         return iter(self._server.ask(Page[Output], "GET", path, params={"sensitive": sensitive}).items)
+
+    def state_resources(self, project: str | int, stack: str) -> Iterator[Address]:
+        return iter(self._server.ask(Page[Address], "GET", f"{self._stack(project, stack)}/resources").items)
+
+    def state_resource(self, project: str | int, stack: str, address: str) -> Instance:
+        return self._server.ask(
+            Instance, "GET", f"{self._stack(project, stack)}/resource", params={"address": address}
+        )
 
     def find_resources(
         self,

@@ -69,7 +69,8 @@ def place(inputs: Sequence[Input], site: Site, root: Module, facts: Mapping[str,
                     "declare it `ephemeral`" if declared else "give it as an environment variable or file"
                 )
                 raise TillageError(
-                    f"{each.name} expires or differs between plan and apply, but the saved plan would keep it; {advice}"
+                    f"{each.name} expires or differs between plan and apply, "
+                    f"but the saved plan would keep it; {advice}"
                 )
             embedded.append([each.kind, each.name, each.value])
         if each.value is None:
@@ -127,7 +128,7 @@ def _secrets(each: Input) -> Iterator[str]:
     elif each.kind == "terraform" and value.lstrip().startswith(("{", "[")):
         yield from strings_in(_body(f"x = {value}").attributes.get("x"))
     elif "=" in value or value.lstrip().startswith("{"):
-        # A key file or a backend's settings also name a project or a region, which a plan must be able to show.
+        # A key file or a backend's settings also name a project or region, which a plan must show.
         for name, part in _body(value).attributes.items():
             named = SECRET_NAME.search(name)
             yield from (text for text in strings_in(part) if named or len(text) >= _LONG_ENOUGH_FOR_A_KEY)

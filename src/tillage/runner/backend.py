@@ -4,11 +4,13 @@ import enum
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tillage.api.jobs import Backend, Job
 from tillage.engine import state
 from tillage.engine.cache import remove_tree
+from tillage.engine.inputs import Input, gives_address
 from tillage.engine.workdir import Workdir
 from tillage.errors import TillageError
 from tillage.hcl.module import Module
@@ -34,31 +36,32 @@ class Keeper(enum.StrEnum):
 _SETTINGS = {Keeper.HTTP: {}, Keeper.COPY: {"workspace_dir": _COPIES}}
 
 
-def keeper(root: Module, job: Job) -> Keeper:
+def keeper(root: Module, job: Job, inputs: Sequence[Input] = ()) -> Keeper:
     if root.backend and root.backend.type == "local":
         raise TillageError(
             'a `backend "local"` would lose its state when the run ends; push the state to Tillage '
             "and remove the block"
         )
-    if root.backend and not _lacks_address(root):
+    if root.backend and (not _lacks_address(root) or gives_address(inputs)):
         return Keeper.OWN
     return Keeper.HTTP if job.workspace == "default" else Keeper.COPY
 
 
-def environment(kept_by: Keeper, job: Job, server: str) -> dict[str, str]:
+def environment(kept_by: Keeper, root: Module, job: Job, server: str) -> dict[str, str]:
     env = {} if job.workspace == "default" else {"TF_WORKSPACE": job.workspace}
+    # `terraform_remote_state` signs in with these. So would the stack's own `http` backend, elsewhere.
+    if kept_by is not Keeper.OWN or not root.backend or root.backend.type != "http":
+        env |= {"TF_HTTP_USERNAME": "tillage", "TF_HTTP_PASSWORD": job.state_token}
     if kept_by is not Keeper.HTTP:
         return env
     address = server + job.state_path
-    return {
+    return env | {
         "TF_HTTP_ADDRESS": address,
         "TF_HTTP_UPDATE_METHOD": "POST",
         "TF_HTTP_LOCK_ADDRESS": f"{address}/lock",
         "TF_HTTP_LOCK_METHOD": "POST",
         "TF_HTTP_UNLOCK_ADDRESS": f"{address}/lock",
         "TF_HTTP_UNLOCK_METHOD": "DELETE",
-        "TF_HTTP_USERNAME": "tillage",
-        "TF_HTTP_PASSWORD": job.state_token,
         # By default the engine gives up after three seconds, less than a restart of the server takes.
         "TF_HTTP_RETRY_MAX": "40",
         "TF_HTTP_RETRY_WAIT_MAX": "3",

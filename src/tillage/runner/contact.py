@@ -15,6 +15,7 @@ from tillage.errors import TillageError
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 120
+_STOPPING_SECONDS = 600
 _CHUNK = 1 << 17
 _GATHER_SECONDS = 0.1
 
@@ -35,6 +36,7 @@ def patiently(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False
 class Contact:
     def __init__(self, client: JobsClient, job: Job, stop: Stop) -> None:
         self.canceled = False
+        self.timed_out = False
         self._client = client
         self._job = job
         self._stop = stop
@@ -45,7 +47,7 @@ class Contact:
         self._done = threading.Event()
 
     def __enter__(self) -> Self:
-        for work in (self._beat, self._ship):
+        for work in (self._beat, self._ship, self._time):
             threading.Thread(target=work, daemon=True).start()
         return self
 
@@ -76,6 +78,14 @@ class Contact:
         while not self._done.wait(_GATHER_SECONDS):
             with suppress(UnreachableError):
                 self.flush()
+
+    def _time(self) -> None:
+        if not self._done.wait(self._job.time_limit):
+            self.timed_out = True
+            self._stop.ask_once()
+            # On a second request the engine quits without waiting for its providers.
+            if not self._done.wait(_STOPPING_SECONDS):
+                self._stop.request()
 
     def _beat(self) -> None:
         while not self._done.wait(min(1, self._job.lease_seconds / 4)):

@@ -1,24 +1,30 @@
-"""The two phases of a run. A plan leaves a bundle, from which any runner can apply it."""
+"""The jobs of a run. A plan leaves a bundle, from which any runner can apply it."""
 
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
-from tillage.api.jobs import Ended, EngineVersion, Job, Planned
+from tillage.api.credentials import Loan
+from tillage.api.jobs import Backend, Ended, EngineVersion, Job, Planned
 from tillage.client.jobs import JobsClient
+from tillage.engine import state
 from tillage.engine.cache import cache_dir
 from tillage.engine.choice import Preference, choose
 from tillage.engine.command import KilledError, Stop
+from tillage.engine.configuration import Configuration
 from tillage.engine.initialize import Needs
-from tillage.engine.install.select import Engine, select_engine
-from tillage.engine.options import parse
+from tillage.engine.inputs import SECRET_NAME, Input, place
+from tillage.engine.install.select import Engine, engine_name, select_engine
+from tillage.engine.options import Options, parse
+from tillage.engine.policy.rules import Rules
+from tillage.engine.policy.source import rules_of
 from tillage.engine.providers import lockfile
 from tillage.engine.providers.sources import Sources
 from tillage.engine.session import Session
@@ -26,8 +32,9 @@ from tillage.engine.transcript import Transcript
 from tillage.engine.workdir import Workdir
 from tillage.errors import TillageError
 from tillage.hcl.affected import affected
+from tillage.hcl.module import Module, read_module
 from tillage.hcl.tree import DiskTree
-from tillage.runner import archive, backend
+from tillage.runner import archive, backend, fetching, repair
 from tillage.runner.backend import Keeper
 from tillage.runner.confinement import Confinement
 from tillage.runner.contact import patiently
@@ -37,7 +44,6 @@ from tillage.sandbox.site import scratch_folder
 
 _ERRORED = "errored.tfstate"
 _STALE = re.compile(r"Error: Saved plan (is stale|does not match the given state)")
-_SECRET_NAME = re.compile(r"SECRET|TOKEN|PASS|KEY|CREDENTIAL|ENCRYPTION|CONN", re.IGNORECASE)
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -48,7 +54,18 @@ class Manifest(msgspec.Struct, frozen=True):
     folder: str
     """The stack's real folder, below the source."""
     seen_as: str
+    inputs: str
+    """A digest of the variables that the plan embeds."""
     secrets: set[str]
+
+
+@dataclass(frozen=True)
+class _Opened:
+    session: Session
+    workdir: Workdir
+    options: Options
+    kept_by: Keeper
+    inputs: str
 
 
 @dataclass(frozen=True)
@@ -61,74 +78,133 @@ class Execution:
     stop: Stop
 
     def plan(self) -> Planned:
-        job, desk = self.job, self.desk
-        folder = self._check_out()
-        engine, config = choose(
-            DiskTree(desk.source, confined=True),
-            job.path,
-            Preference(job.wanted_engine, job.wanted_version),
-            Preference(job.pinned_engine.name, job.pinned_engine.version)
-            if job.pinned_engine
-            else Preference(),
-            cache_dir(),
-        )
-        kept_by = backend.keeper(config.root, job)
         # A plan changes nothing, and one that holds no lock can leave none behind.
-        arguments = ["-lock=false", *(["-destroy"] if job.destroy else [])]
-        with self._session(folder, engine, kept_by, arguments) as (session, workdir):
-            stored = None if kept_by is Keeper.OWN else self._fetch_state()
-            backend.supply(workdir, kept_by, job, stored or b"")
-            session.initialize(
-                config, pins=lockfile.read((job.pinned_providers or "").encode()), state=stored
-            )
-            self.transcript.say(f"Using {', '.join(session.versions)}\n")
-            found = backend.describe(workdir, kept_by, config.root, job, empty=session.state_was_empty)
-            providers = workdir.read(folder / lockfile.NAME)
+        arguments = ["-lock=false", *(["-destroy"] if self.job.destroy else [])]
+        with self._initialized(arguments, planning=True) as (opened, found, _):
+            session, workdir = opened.session, opened.workdir
+            providers = workdir.read(workdir.folder / lockfile.NAME)
             plan = session.plan()
             if plan.has_changes:
-                where = workdir.relative(folder), str(workdir.site.inside(folder))
-                self._upload(
-                    session, Manifest(session.needs, kept_by, *where, self.transcript.masker.secrets)
-                )
+                self._upload(opened)
         return Planned(
             has_changes=plan.has_changes,
             changes=plan.changes,
-            engine=EngineVersion(name=engine.name, version=engine.version),
+            findings=plan.findings,
+            engine=EngineVersion(name=workdir.engine.name, version=workdir.engine.version),
             providers=providers.decode(errors="replace") if providers else None,
             backend=found,
             types=None if session.needs.types is None else tuple(sorted(session.needs.types)),
         )
 
     def apply(self) -> Ended:
-        job, desk = self.job, self.desk
+        desk, loan = self.desk, self._borrow()
         self._download("bundle", desk.bundle)
         manifest = msgspec.json.decode((desk.bundle / "manifest.json").read_bytes(), type=Manifest)
-        folder = desk.source / manifest.folder
         self.transcript.masker.add(manifest.secrets)
-        with self._session(folder, self._plans_engine(), manifest.kept_by, ["-lock-timeout=1m"]) as opened:
-            session, workdir = opened
-            if str(workdir.site.inside(folder)) != manifest.seen_as:
+        folder, engine = desk.source / manifest.folder, self._engine(None)
+        root = read_module(self._tree, manifest.folder, engine.name)
+        with self._session(
+            folder, engine, root, manifest.kept_by, loan, Rules(), ["-lock-timeout=1m"]
+        ) as opened:
+            if opened.inputs != manifest.inputs:
+                return Ended(outcome="stale", error="a variable has changed since the plan was made")
+            if str(opened.workdir.site.inside(folder)) != manifest.seen_as:
                 raise TillageError(
                     f"the plan was made in {manifest.seen_as}, and this runner would apply it elsewhere; "
                     "confine all runners, or give unconfined ones the same folder"
                 )
-            shutil.move(desk.bundle / "plan", session.plan_file)
-            session.resume(manifest.needs)
-            copy = backend.copy_path(folder, job) if manifest.kept_by is Keeper.COPY else None
-            unsaved = [folder / _ERRORED, *([copy] if copy else [])]
-            for path in unsaved:
-                workdir.writer.remove(path)
-            desk.write(Entry(job=job, unsaved=tuple(map(workdir.relative, unsaved))))
-            try:
-                with StateCopy(self.client, job, workdir, copy).held() if copy else nullcontext():
-                    session.apply()
-            except KilledError as error:
-                return Ended(outcome="interrupted", error=str(error))
-            except TillageError as error:
-                if not _STALE.match(str(error)):
-                    raise
-                return Ended(outcome="stale", error="the state has changed since the plan was made")
+            shutil.move(desk.bundle / "plan", opened.session.plan_file)
+            opened.session.resume(manifest.needs)
+            return self._writing(opened.workdir, self._copy(opened), opened.session.apply)
+
+    def repair(self) -> Ended:
+        wanted = self.job.repair
+        assert wanted
+        if not self.job.has_source:
+            return self._repair_without_code()
+        with self._initialized([], planning=False) as (opened, found, rules):
+            if found.type != "tillage":
+                raise TillageError(
+                    f"the stack's state is in its own {found.type} backend; see `tillage exec`"
+                )
+
+            def work() -> None:
+                with opened.session.hosting() as hosted:
+                    variables = opened.options.variables
+                    repair.carry_out(
+                        wanted, opened.workdir, hosted, variables, rules.protected, self.transcript
+                    )
+
+            return self._writing(opened.workdir, self._copy(opened), work)
+
+    def _repair_without_code(self) -> Ended:
+        """The engine moves and forgets within a plain file, with no backend and no provider."""
+        desk, wanted, loan = self.desk, self.job.repair, self._borrow()
+        assert wanted
+        for folder in (desk.source, desk.tmp):
+            folder.mkdir(parents=True)
+        contents = state.read(self._fetch_state())
+        self.transcript.masker.add(contents.secrets if contents else ())
+        # OpenTofu would rename the providers in a state of Terraform's.
+        hosts = {address.partition("/")[0] for address in contents.providers} if contents else set()
+        engine = self._engine(
+            next((name for name, host in lockfile.REGISTRIES.items() if host in hosts), None)
+        )
+        with scratch_folder() as scratch:
+            site = self.confinement.site(desk.source, desk.tmp, scratch, [desk.lock])
+            workdir = Workdir(site, desk.source, engine, self.confinement.environment(site), self.stop)
+            return self._writing(
+                workdir,
+                desk.source / "terraform.tfstate",
+                lambda: repair.carry_out(wanted, workdir, {}, [], loan.rules.protected, self.transcript),
+            )
+
+    @contextmanager
+    def _initialized(
+        self, arguments: list[str], *, planning: bool
+    ) -> Iterator[tuple[_Opened, Backend, Rules]]:
+        job, loan = self.job, self._borrow()
+        folder = self._check_out()
+        engine, config = self._choose()
+        rules = loan.rules + rules_of(self._tree, job.stack, job.path)
+        kept_by = backend.keeper(config.root, job, loan.inputs)
+        with self._session(folder, engine, config.root, kept_by, loan, rules, arguments) as opened:
+            session, workdir = opened.session, opened.workdir
+            stored = None if kept_by is Keeper.OWN else self._fetch_state()
+            backend.supply(workdir, kept_by, job, stored or b"")
+            pins = lockfile.read((job.pinned_providers or "").encode())
+            with fetching.lend(workdir, [each for each in loan.inputs if each.kind == "fetch"]):
+                session.initialize(config, pins=pins, state=stored, planning=planning)
+            self.transcript.say(f"Using {', '.join(session.versions)}\n")
+            yield (
+                opened,
+                backend.describe(workdir, kept_by, config.root, job, empty=session.state_was_empty),
+                rules,
+            )
+
+    def _writing(self, workdir: Workdir, copy: Path | None, work: Callable[[], None]) -> Ended:
+        """Do what changes the state, having noted where any of it that cannot be saved will be."""
+        unsaved = [workdir.folder / _ERRORED, *([copy] if copy else [])]
+        for path in unsaved:
+            workdir.writer.remove(path)
+        self.desk.write(Entry(job=self.job, unsaved=tuple(map(workdir.relative, unsaved))))
+        try:
+            with StateCopy(self.client, self.job, workdir, copy).held() if copy else nullcontext():
+                work()
+        except KilledError as error:
+            return Ended(outcome="interrupted", error=str(error))
+        except TillageError as error:
+            if not _STALE.match(str(error)):
+                raise
+            return Ended(outcome="stale", error="the state has changed since the plan was made")
         return Ended(outcome="applied")
+
+    def _copy(self, opened: _Opened) -> Path | None:
+        return backend.copy_path(opened.workdir.folder, self.job) if opened.kept_by is Keeper.COPY else None
+
+    @property
+    def _tree(self) -> DiskTree:
+        return DiskTree(self.desk.source, confined=True)
 
     def _check_out(self) -> Path:
         desk = self.desk
@@ -137,21 +213,26 @@ class Execution:
         folder = (desk.source / self.job.path).resolve()
         if not folder.is_relative_to(desk.source):
             raise TillageError(f"{self.job.path} leads outside the repository")
-        tree = DiskTree(desk.source, confined=True)
+        tree = self._tree
         if hollow and any(stack.name == self.job.stack for stack in affected(tree, tree, hollow)):
             raise TillageError(
                 f"the stack may read a git submodule or LFS file ({', '.join(hollow[:3])}), "
-                "which runs do not fetch"
+                "which could not be fetched"
             )
         backend.discard(folder / ".terraform")
         return folder
 
-    def _plans_engine(self) -> Engine:
+    def _choose(self) -> tuple[Engine, Configuration]:
+        job, pinned = self.job, self.job.pinned_engine
+        wanted = Preference(job.wanted_engine, job.wanted_version)
+        earlier = Preference(pinned.name, pinned.version) if pinned else Preference()
+        return choose(self._tree, job.path, wanted, earlier, cache_dir())
+
+    def _engine(self, unless_pinned: str | None) -> Engine:
         used = self.job.pinned_engine
-        assert used
         return select_engine(
-            used.name,
-            wanted_version=f"= {used.version}",
+            engine_name(wanted=used.name if used else unless_pinned, pinned=None, version_files={}),
+            wanted_version=f"= {used.version}" if used else None,
             version_files={},
             required=(),
             pinned_version=None,
@@ -160,18 +241,40 @@ class Execution:
 
     @contextmanager
     def _session(
-        self, folder: Path, engine: Engine, kept_by: Keeper, arguments: list[str]
-    ) -> Iterator[tuple[Session, Workdir]]:
-        job, desk, passed = self.job, self.desk, self.confinement.passed
-        self.transcript.masker.add([job.state_token, *(passed[n] for n in passed if _SECRET_NAME.search(n))])
-        options = parse(["-no-color", *arguments, *(f"-var-file={name}" for name in job.var_files)])
+        self,
+        folder: Path,
+        engine: Engine,
+        root: Module,
+        kept_by: Keeper,
+        loan: Loan,
+        rules: Rules,
+        arguments: list[str],
+    ) -> Iterator[_Opened]:
+        job, desk, confinement = self.job, self.desk, self.confinement
         sources = replace(Sources.of(os.environ, engine.name), overridden=frozenset())
+        facts = {"project": loan.project, "stack": job.stack, "path": job.path, "workspace": job.workspace}
+        inputs: list[Input] = [
+            each for each in loan.inputs if kept_by is Keeper.OWN or "backend" not in each.kind
+        ]
         with scratch_folder() as scratch:
-            site = self.confinement.site(desk.source, desk.tmp, scratch, [desk.lock])
-            env = self.confinement.environment(site) | backend.environment(kept_by, job, self.client.url)
-            workdir = Workdir(site, folder, engine, env, self.stop)
-            with Session(workdir, sources, cache_dir(), self.transcript, options) as session:
-                yield session, workdir
+            site = confinement.site(desk.source, desk.tmp, scratch, [desk.lock])
+            placed = place(inputs, site, root, facts)
+            passed = [value for name, value in confinement.passed.items() if SECRET_NAME.search(name)]
+            self.transcript.masker.add([job.state_token, *passed, *placed.secrets])
+            own_files = [f"-var-file={name}" for name in job.var_files]
+            options = parse(["-no-color", *arguments, *own_files, *placed.arguments])
+            given, ours = (
+                confinement.environment(site) | placed.env,
+                backend.environment(kept_by, root, job, self.client.url),
+            )
+            workdir = Workdir(
+                site, folder, engine, given | ours if kept_by is Keeper.HTTP else ours | given, self.stop
+            )
+            with Session(workdir, sources, cache_dir(), self.transcript, options, rules=rules) as session:
+                yield _Opened(session, workdir, options, kept_by, placed.digest)
+
+    def _borrow(self) -> Loan:
+        return patiently(lambda: self.client.loan(self.job), lambda: self.stop.requested)
 
     def _fetch_state(self) -> bytes:
         return patiently(lambda: self.client.read_state(self.job), lambda: self.stop.requested)
@@ -182,8 +285,12 @@ class Execution:
             patiently(lambda: self.client.download(self.job, what, file), lambda: self.stop.requested)
             return archive.unpack(file, folder)
 
-    def _upload(self, session: Session, manifest: Manifest) -> None:
-        bundle = self.desk.bundle
+    def _upload(self, opened: _Opened) -> None:
+        bundle, session, workdir = self.desk.bundle, opened.session, opened.workdir
+        where = workdir.relative(workdir.folder), str(workdir.site.inside(workdir.folder))
+        manifest = Manifest(
+            session.needs, opened.kept_by, *where, opened.inputs, self.transcript.masker.secrets
+        )
         (bundle / "manifest.json").write_bytes(msgspec.json.encode(manifest))
         saved = DiskTree(session.plan_file.parent, confined=True).open(session.plan_file.name)
         assert saved

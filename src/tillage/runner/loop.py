@@ -123,8 +123,17 @@ class Runner:
         transcript = Transcript(contact.write)
         execution = Execution(job, self._client, self._confinement, desk, transcript, stop)
         try:
-            return execution.plan() if job.phase == "plan" else execution.apply()
+            return (
+                execution.plan()
+                if job.phase == "plan"
+                else execution.repair()
+                if job.repair
+                else execution.apply()
+            )
         except StoppedError:
+            if contact.timed_out:
+                cause = f"it passed its time limit of {job.time_limit:g} s; see `--{job.phase}-limit`"
+                return Ended(outcome="failed" if job.phase == "plan" else "interrupted", error=cause)
             return Ended(outcome="canceled" if contact.canceled else "interrupted")
         except Exception as error:
             cause = transcript.masker.mask(str(error))[:20_000].encode(errors="replace").decode()

@@ -14,7 +14,14 @@ from tillage.errors import RefusedError, TillageError, UsageError
 from tillage.server.access.gate import Gate
 from tillage.server.access.tokens import Tokens
 from tillage.server.audit.service import Audit
-from tillage.server.errors import DamagedError, ForbiddenError, GoneError, NotAStateError, NotFoundError
+from tillage.server.errors import (
+    DamagedError,
+    ForbiddenError,
+    GoneError,
+    NotAStateError,
+    NotFoundError,
+    UnauthenticatedError,
+)
 from tillage.server.paths import UndecodedPaths
 from tillage.server.states.backend_routes import conflict
 from tillage.server.states.locks import LockedError
@@ -22,6 +29,7 @@ from tillage.server.states.locks import LockedError
 _MAX_BODY_BYTES = 64 << 10
 _STATUS: dict[type, int] = {
     UsageError: 400,
+    UnauthenticatedError: 401,
     ForbiddenError: 403,
     NotFoundError: 404,
     RefusedError: 409,

@@ -21,3 +21,7 @@ class NotAStateError(UsageError):
 
 class DamagedError(NotAStateError):
     """The body of a write does not match its checksum."""
+
+
+class UnauthenticatedError(TillageError):
+    """An identity token does not prove who is calling."""

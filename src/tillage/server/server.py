@@ -18,12 +18,18 @@ from tillage.server.access.tokens import Tokens
 from tillage.server.app import create_app
 from tillage.server.audit import routes as audit_routes
 from tillage.server.audit.service import Audit
+from tillage.server.credentials import routes as credential_routes
+from tillage.server.credentials.identity import Issuer
+from tillage.server.credentials.loans import Loans
 from tillage.server.db.database import connect
 from tillage.server.db.startup import open_database
+from tillage.server.listener import local_url
 from tillage.server.projects import routes as project_routes
 from tillage.server.projects.mirrors import Mirrors
 from tillage.server.projects.poller import Poller
 from tillage.server.projects.service import Projects
+from tillage.server.rules import routes as rule_routes
+from tillage.server.rules.service import ProjectRules
 from tillage.server.runs import job_routes
 from tillage.server.runs import routes as run_routes
 from tillage.server.runs.jobs import Jobs
@@ -53,7 +59,9 @@ class Server:
         self._mirrors = Mirrors(folder / "mirrors", settings.git_timeout_seconds)
         self._poller = Poller(db, self._mirrors)
         self.tokens = Tokens(db)
-        self.jobs = Jobs(db, self._mirrors, settings.lease_seconds)
+        self._issuer = Issuer(db)
+        self.loans = Loans(db, self._issuer)
+        self.jobs = Jobs(db, self._mirrors, self.loans, settings.lease_seconds)
         runs, audit = Runs(db), Audit(db)
         self.app = create_app(
             self.tokens,
@@ -67,6 +75,8 @@ class Server:
                 state_routes.routes(db),
                 access_routes.routes(self.tokens, People(db), Grants(db)),
                 audit_routes.routes(audit),
+                credential_routes.routes(db, self._issuer, self.loans),
+                rule_routes.routes(ProjectRules(db)),
                 monitoring.routes(runs),
             ],
         )
@@ -89,11 +99,13 @@ class Server:
     def start(self, listener: socket.socket, show_admin_token: Callable[[str], None]) -> None:
         self.tokens.ensure_admin(_reveal(self._settings.admin_token), show_admin_token)
         self.jobs.extend_leases()
+        self._issuer.url = (self._settings.public_url or local_url(listener)).rstrip("/")
         work: dict[str, Callable[[], None]] = {
             "http": lambda: self._http.run([listener]),
             "poller": self._poller.run,
             "leases": lambda: upkeep.watch_leases(self.jobs, self._settings.lease_seconds, self._stop),
             "history": lambda: upkeep.tend_history(self.db, self._settings.undo_days, self._stop),
+            "loans": lambda: upkeep.tend_loans(self.loans, self._stop),
             "sweeper": lambda: upkeep.sweep_blobs(self.db, self._stop),
         }
         self._threads = [threading.Thread(target=task, name=name, daemon=True) for name, task in work.items()]

@@ -13,6 +13,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     key: SecretStr | None = None
     lease_seconds: float = Field(default=30, ge=1, le=3600)
+    public_url: str | None = Field(default=None, pattern=r"^https?://[^\s@?#]+$")
     undo_days: float = Field(default=30, ge=0, le=36500)
     git_timeout_seconds: float = Field(default=300, gt=0, le=86400)
 

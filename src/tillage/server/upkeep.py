@@ -6,12 +6,14 @@ import time
 import structlog
 
 from tillage.server import memory
+from tillage.server.credentials.loans import Loans
 from tillage.server.db import blobs
 from tillage.server.db.database import Database
 from tillage.server.runs.jobs import Jobs
 from tillage.server.states import tidying
 from tillage.server.states.search import Search
 
+_LOAN_SECONDS = 0.5
 _SWEEP_SECONDS = 10
 _RETENTION_SECONDS = 600
 _log = structlog.get_logger()
@@ -29,6 +31,14 @@ def watch_leases(jobs: Jobs, lease_seconds: float, stop: threading.Event) -> Non
             last_look = now
         except Exception:
             _log.exception("cannot check leases")
+
+
+def tend_loans(loans: Loans, stop: threading.Event) -> None:
+    while not stop.wait(_LOAN_SECONDS):
+        try:
+            loans.tend(time.time())
+        except Exception:
+            _log.exception("cannot renew or revoke credentials")
 
 
 def tend_history(db: Database, undo_days: float, stop: threading.Event) -> None:

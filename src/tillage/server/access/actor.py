@@ -39,7 +39,7 @@ class Actor:
     token_id: int | None = None
     user_id: int | None = None
     lease_id: int | None = None
-    """Set for a job's state token, which has no grants."""
+    """Set for a job's state token."""
     address: str | None = None
     subject: tuple[int | None, str | None] = (None, None)
     """The project and stack that it last asked for, under which a refusal is logged."""

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -16,7 +17,10 @@ from tillage.server.access.throttle import Throttle
 from tillage.server.access.tokens import Tokens
 from tillage.server.audit.service import Audit
 
-PUBLIC = frozenset({"/healthz"})
+PUBLIC = frozenset(
+    {"/healthz", "/api/v1/exchange", "/.well-known/openid-configuration", "/.well-known/jwks.json"}
+)
+_STATE = re.compile(r"/api/v4/.*|/api/v1/stacks/\d+/state(/outputs)?")
 
 
 class Gate:
@@ -29,16 +33,19 @@ class Gate:
         self._knocks = Throttle()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["user"] = Actor("unknown", address=(scope.get("client") or ("",))[0])
         app = self._app if scope["path"] in PUBLIC else await self._admit(scope)
         await app(scope, receive, send)
 
     async def _admit(self, scope: Scope) -> ASGIApp:
-        address, secret = (scope.get("client") or ("",))[0], _secret(Headers(scope=scope))
+        address, secret = scope["user"].address, _secret(Headers(scope=scope))
         throttle = self._guesses if secret else self._knocks
         pause = throttle.pause(address)
         if secret and not (pause and throttle.is_guess(secret)):
             if actor := await self._authenticate(secret):
                 throttle.succeeded(secret)
+                if actor.lease_id and not (scope["method"] == "GET" and _STATE.fullmatch(scope["path"])):
+                    actor.grants = ()  # a run's grants let it read states, and nothing else
                 actor.address, scope["user"] = address, actor
                 return self._app
             if pause:
@@ -52,7 +59,7 @@ class Gate:
             cause = "send a token, as a bearer token or as the password of Basic authentication"
         if not pause:
             throttle.failed(address)
-            await run_in_threadpool(self._audit.refused, Actor("unknown", address=address), scope, cause)
+            await run_in_threadpool(self._audit.refused, scope["user"], scope, cause)
         return _unauthenticated(cause)
 
     async def _authenticate(self, secret: str) -> Actor | None:

@@ -15,9 +15,13 @@ from tillage.server.db.tables import grants, projects, teams, tokens, users
 from tillage.server.errors import NotFoundError
 from tillage.server.projects.records import named_project
 
+_readers = projects.alias()
 _VIEW = (
     sa.select(grants, *(table.c.name.label(table.name[:-1]) for table in (projects, users, teams, tokens)))
+    .add_columns(_readers.c.name.label("runs_of"))
+    .where(grants.c.trust_id.is_(None))
     .outerjoin(projects, projects.c.id == grants.c.project_id)
+    .outerjoin(_readers, _readers.c.id == grants.c.run_project_id)
     .outerjoin(users, users.c.id == grants.c.user_id)
     .outerjoin(teams, teams.c.id == grants.c.team_id)
     .outerjoin(tokens, tokens.c.id == grants.c.token_id)
@@ -32,16 +36,21 @@ class Grants:
         with self._db.write(alone=True) as tx:
             project_id = None if new.project is None else named_project(tx, actor, new.project).id
             actor.require("admin", project_id)
-            if [new.user, new.team, new.token].count(None) != 2:
-                raise UsageError("a grant is for exactly one user, team or token")
+            if [new.user, new.team, new.token, new.runs_of].count(None) != 3:
+                raise UsageError("a grant is for exactly one user, team, token, or project's runs")
+            if (new.run_stacks and not new.runs_of) or (
+                new.runs_of and new.role not in ("outputs", "planner")
+            ):
+                raise UsageError("runs are named by their project, and can be granted `outputs` or `planner`")
             if new.project is None and (new.stacks is not None or new.exclusive):
                 raise UsageError("a glob of stacks, or an exclusive grant, needs a project")
             # A user's grants vanish with the user, which must not open a reserved stack to everyone.
             if new.exclusive and (new.role != "applier" or new.user):
                 raise UsageError("an exclusive grant gives the applier role to a team or a token")
             row = {
-                **new.model_dump(include={"role", "stacks", "exclusive"}),
+                **new.model_dump(include={"role", "stacks", "exclusive", "run_stacks"}),
                 "project_id": project_id,
+                "run_project_id": new.runs_of and named_project(tx, actor, new.runs_of).id,
                 "user_id": new.user and named_user(tx, new.user),
                 "team_id": new.team and named_team(tx, new.team),
                 "token_id": new.token and _service_token(tx, new.token, project_id),
@@ -61,7 +70,7 @@ class Grants:
     def remove(self, actor: Actor, grant_id: int) -> None:
         actor.require_anywhere("admin")
         with self._db.write(alone=True) as tx:
-            row = tx.execute(grants.select().where(grants.c.id == grant_id)).first()
+            row = tx.execute(_VIEW.where(grants.c.id == grant_id)).first()
             if row is None:
                 raise NotFoundError(f"there is no grant {grant_id}; see `tillage grant list`")
             actor.require("admin", row.project_id)

@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import sqlalchemy as sa
 
 from tillage.api.model import Page, Paging
 from tillage.api.tokens import IssuedToken, NewToken, Token
 from tillage.errors import UsageError
+from tillage.hcl.globs import matches
 from tillage.server.access.actor import Actor, Grant, digest, new_secret
 from tillage.server.access.people import named_user
 from tillage.server.audit.trail import note
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
-from tillage.server.db.tables import grants, leases, members, projects, tokens, users
+from tillage.server.db.tables import grants, leases, members, projects, stacks, tokens, users
 from tillage.server.errors import ForbiddenError, NotFoundError
 from tillage.server.projects.records import named_project
 
@@ -22,7 +24,7 @@ _LISTED = (
     sa.select(tokens, projects.c.name.label("project"), users.c.name.label("user"))
     .outerjoin_from(tokens, projects)
     .outerjoin_from(tokens, users)
-    .where(UNREVOKED)
+    .where(UNREVOKED, ~tokens.c.exchanged)
 )
 _HELD = sa.or_(
     grants.c.token_id == tokens.c.id,
@@ -46,10 +48,15 @@ _IDENTITY = (
     .where(tokens.c.digest == sa.bindparam("digest"), UNREVOKED)
 )
 # The engine of a silent apply may still be at work; the state service limits what it can do.
-_JOB = sa.select(leases.c.id, leases.c.run_id).where(
-    leases.c.state_digest == sa.bindparam("digest"),
-    leases.c.ended_at.is_(None) | ((leases.c.phase == "apply") & ~leases.c.reported),
+_JOB = (
+    sa.select(*leases.c["id", "run_id", "ended_at"], *stacks.c["project_id", "name"])
+    .join(stacks)
+    .where(
+        leases.c.state_digest == sa.bindparam("digest"),
+        leases.c.ended_at.is_(None) | ((leases.c.phase == "apply") & ~leases.c.reported),
+    )
 )
+_SHARED = grants.select().where(grants.c.run_project_id == sa.bindparam("project"))
 
 
 class Tokens:
@@ -67,7 +74,7 @@ class Tokens:
             rows = tx.execute(_IDENTITY, {"digest": hashed}).all()
             if not rows:
                 lease = tx.execute(_JOB, {"digest": hashed}).first()
-                return Actor(f"run {lease.run_id}", lease_id=lease.id) if lease else None
+                return None if lease is None else _job(tx, lease)
         token = rows[0]
         if token.expires_at is not None and token.expires_at <= time.time():
             return None
@@ -150,6 +157,13 @@ def require_unrevoked(tx: Tx, actor: Actor) -> None:
     """For a request that was held open, and may have outlived its token."""
     if actor.token_id is not None and not tx.exists(tokens.c.id == actor.token_id, UNREVOKED):
         raise ForbiddenError(f"the token {actor.name} has been revoked")
+
+
+def _job(tx: Tx, lease: sa.Row[*tuple[Any, ...]]) -> Actor:
+    shared = tx.execute(_SHARED, {"project": lease.project_id}) if lease.ended_at is None else ()
+    held = [row for row in shared if row.run_stacks is None or matches(row.run_stacks, lease.name)]
+    reads = tuple(Grant(row.role, row.project_id, row.stacks) for row in held)
+    return Actor(f"run {lease.run_id}", reads, lease_id=lease.id)
 
 
 def _insert(tx: Tx, secret: str, **values: object) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from tillage.api.jobs import EngineVersion
+from tillage.api.jobs import EngineVersion, Repair
 from tillage.api.stacks import Code, Lock
 from tillage.engine.changes import Counts
 
@@ -93,9 +93,12 @@ projects = _numbered(
     _required("interval", sa.Double),
     _required("approve", sa.Text),
     _required("separate_approver", sa.Boolean, False),
+    _required("plan_seconds", sa.Double, 3600),
+    _required("apply_seconds", sa.Double, 12 * 3600),
     _required("keep_versions", sa.Integer, 0),
     _required("keep_days", sa.Integer, 0),
     sa.Column("commit", sa.Text),
+    sa.Column("ref", sa.Text),
     _required("subject", sa.Text, ""),
     sa.Column("polled_at", sa.Double),
     _required("next_poll_at", sa.Double, 0),
@@ -116,9 +119,20 @@ tokens = _numbered(
     sa.Column("stacks", sa.Text),
     _optional_owner("user"),
     _required("first_admin", sa.Boolean, False),
+    _required("exchanged", sa.Boolean, False),
     _required("created_at", sa.Double),
     sa.Column("expires_at", sa.Double),
     sa.Column("revoked_at", sa.Double),
+)
+
+trusts = _numbered(
+    "trusts",
+    _owner("project"),
+    _required("issuer", sa.Text),
+    _required("audience", sa.Text),
+    _required("claims", _Json(dict[str, str])),
+    _required("role", sa.Text),
+    sa.Column("stacks", sa.Text),
 )
 
 grants = _numbered(
@@ -126,7 +140,9 @@ grants = _numbered(
     _required("role", sa.Text),
     _optional_owner("project"),
     sa.Column("stacks", sa.Text),
-    *map(_optional_owner, ("user", "team", "token")),
+    *map(_optional_owner, ("user", "team", "token", "trust")),
+    sa.Column("run_project_id", sa.Integer, sa.ForeignKey("projects.id", ondelete="CASCADE"), index=True),
+    sa.Column("run_stacks", sa.Text),
     sa.Column("exclusive", sa.Boolean, nullable=False, index=True),
 )
 
@@ -247,6 +263,9 @@ runs = _numbered(
     _required("needs_person", sa.Boolean),
     _required("authors", _Json(tuple[str, ...])),
     sa.Column("starter_id", sa.Integer),
+    _required("trigger", sa.Text),
+    _required("ref", sa.Text),
+    sa.Column("repair", _Json(Repair)),
     _required("attempts", sa.Integer, 0),
     sa.Column("counts", _Json(Counts)),
     sa.Column("state_version", sa.Integer),
@@ -288,4 +307,49 @@ events = _numbered(
     _required("kind", sa.Text),
     _required("who", sa.Text),
     sa.Column("detail", sa.Text),
+)
+
+variables = _numbered(
+    "variables",
+    _owner("project"),
+    _required("name", sa.Text),
+    _required("kind", sa.Text),
+    sa.Column("stacks", sa.Text),
+    _required("phases", _Json(tuple[str, ...])),
+    sa.Column("vault", sa.Text),
+    sa.Column("identity", sa.Text),
+    _required("secret", sa.Boolean),
+    _required("updated_at", sa.Double),
+)
+
+vaults = sa.Table(
+    "vaults",
+    metadata,
+    _owner("project", key=True),
+    _required("address", sa.Text),
+    sa.Column("namespace", sa.Text),
+    _required("login", sa.Text),
+    sa.Column("mount", sa.Text),
+    sa.Column("role", sa.Text),
+    _required("audience", sa.Text),
+)
+
+# No foreign keys: what was lent must be revoked even if its borrower has been deleted.
+loans = _numbered(
+    "loans",
+    sa.Column("lease_id", sa.Integer),
+    sa.Column("token_id", sa.Integer),
+    _required("due_at", sa.Double),
+    _required("ends_at", sa.Double),
+)
+
+rules = _numbered(
+    "rules",
+    _owner("project"),
+    _required("name", sa.Text),
+    _required("kind", sa.Text),
+    sa.Column("stacks", sa.Text),
+    _required("patterns", _Json(tuple[str, ...])),
+    _required("blocking", sa.Boolean),
+    sa.UniqueConstraint("project_id", "name"),
 )

@@ -125,7 +125,10 @@ class Poller:
             if blobs.get_text(tx, project.error_blob) != error:
                 blobs.put_text(tx, project.error_blob, error)
             if reading is not None:
-                project = tx.change(project, commit=reading.commit.id, subject=reading.commit.subject)
+                ref = f"refs/heads/{remote.branch}" if remote.branch else "HEAD"
+                project = tx.change(
+                    project, commit=reading.commit.id, ref=ref, subject=reading.commit.subject
+                )
                 sync(tx, project, reading.stacks, reading.affected, reading.authors)
         return True
 

@@ -34,12 +34,19 @@ class Project:
     interval: float
     approve: Approval
     separate_approver: bool
+    plan_seconds: float
+    apply_seconds: float
     keep_versions: int
     keep_days: int
     commit: str | None
+    ref: str | None
+    """Where that commit was found."""
     subject: str
     polled_at: float | None
     next_poll_at: float
+
+    def time_limit(self, phase: str) -> float:
+        return self.apply_seconds if phase == "apply" else self.plan_seconds
 
     @property
     def token_blob(self) -> str:
@@ -79,6 +86,12 @@ def lock_project(tx: Tx, project_id: int) -> Project:
     if row is None:
         raise NotFoundError("the project has been deleted")
     return Project(**row)
+
+
+def administered(tx: Tx, actor: Actor, name_or_id: str, *, lock: bool = True) -> Project:
+    project = named_project(tx, actor, name_or_id)
+    actor.require("admin", project.id)
+    return lock_project(tx, project.id) if lock else project
 
 
 def remote_of(tx: Tx, project: Project) -> Remote:

@@ -9,7 +9,7 @@ from tillage.errors import UsageError
 _SCP_LIKE = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\]):(?![:-])[^@]+")
 _FORGE_TOKEN = re.compile(r"gh[pousr]_|github_pat_|glpat-|[0-9a-f]{40}$")
 _BAD_BRANCH = re.compile(r"^[-/.]|[\s~^:?*\[\\]|\.\.|@\{|//|/\.|[/.]$|\.lock(/|$)")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def check_url(url: str) -> None:
         raise UsageError(
             "a repository URL may hold no password, token or query; set TILLAGE_FORGE_TOKEN instead"
         )
-    remote = parts.scheme in ("https", "ssh") or (parts.scheme == "http" and parts.hostname in _LOOPBACK)
+    remote = parts.scheme in ("https", "ssh") or (parts.scheme == "http" and parts.hostname in LOOPBACK)
     addressed = parts.hostname is not None and not parts.hostname.startswith("-") and parts.netloc[0] != "-"
     if not url.startswith("file:///") and not (remote and addressed and url.startswith(f"{parts.scheme}://")):
         raise UsageError(

@@ -14,13 +14,27 @@ from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
 from tillage.server.db.tables import projects, rescued_states, runs, stacks
 from tillage.server.projects.poller import POLL_TOPIC, Poller
-from tillage.server.projects.records import Project, blob_prefix, find_project_id, lock_project, named_project
+from tillage.server.projects.records import (
+    Project,
+    administered,
+    blob_prefix,
+    find_project_id,
+    named_project,
+)
 from tillage.server.projects.remote import check_branch, check_url
 from tillage.server.runs import queue
 from tillage.server.stacks.records import Stack
 
 _NAME = re.compile(r"(?!\d+$)\w[\w.-]*(/\.?\w[\w.-]*)*")
-_PLAIN = {"interval", "approve", "separate_approver", "keep_versions", "keep_days"}
+_PLAIN = {
+    "interval",
+    "approve",
+    "separate_approver",
+    "keep_versions",
+    "keep_days",
+    "plan_seconds",
+    "apply_seconds",
+}
 
 
 class Projects:
@@ -46,8 +60,7 @@ class Projects:
 
     def update(self, actor: Actor, name: str, change: api.ProjectChange) -> api.Project:
         with self._db.write() as tx:
-            project = lock_project(tx, named_project(tx, actor, name).id)
-            actor.require("admin", project.id)
+            project = administered(tx, actor, name)
             if given := change.model_dump(include=_PLAIN, exclude_none=True):
                 project = _checked(tx.change(project, **given))
             note(tx, actor, "project.update", project.id, detail=_describe(change))
@@ -71,8 +84,7 @@ class Projects:
 
     def delete(self, actor: Actor, name: str) -> None:
         with self._db.write() as tx:
-            project = lock_project(tx, named_project(tx, actor, name).id)
-            actor.require("admin", project.id)
+            project = administered(tx, actor, name)
             in_use = sa.or_(
                 stacks.c.state_version > 0,
                 stacks.c.lock.is_not(None),

@@ -64,6 +64,9 @@ def reasons_to_wait(run: Run, stack: Stack, plan: Planned) -> list[str]:
         reasons.append(stack.empty_hold)
     if run.needs_person:
         reasons.append("it was started by someone who may not apply")
+    # Their messages may quote values, so they stay in the encrypted plan.
+    if blocking := sorted({finding.rule for finding in plan.findings if finding.level == "blocking"}):
+        reasons.append(f"it is blocked by the policy {', '.join(blocking)}")
     try:
         guards.check(stack.name, plan.changes, allow_destroy=False)
     except RefusedError as refusal:

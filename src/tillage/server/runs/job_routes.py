@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Header, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import StreamingResponse
 
+from tillage.api.credentials import Loan
 from tillage.api.jobs import Claim, Job, Pulse, Report
 from tillage.api.model import Id
 from tillage.server import bodies
@@ -61,6 +62,11 @@ def routes(db: Database, jobs: Jobs) -> APIRouter:
         tar = await anyio.to_thread.run_sync(jobs.source, holder, limiter=anyio.CapacityLimiter(1))
         size = tar.seek(0, os.SEEK_END)
         return StreamingResponse(_contents(tar), media_type=_TAR, headers={"Content-Length": str(size)})
+
+    @router.post("/{run_id}/loan")
+    async def loan(holder: Held) -> Loan:
+        # As above: Vault may be slow.
+        return await anyio.to_thread.run_sync(jobs.loan, holder, limiter=anyio.CapacityLimiter(1))
 
     @router.put("/{run_id}/bundle", status_code=204, max_body_size=MAX_BUNDLE_BYTES)
     async def save_bundle(holder: Held, request: Request) -> None:

@@ -8,11 +8,13 @@ from typing import IO
 import sqlalchemy as sa
 from pydantic import ValidationError
 
+from tillage.api.credentials import Loan
 from tillage.api.jobs import Ended, EngineVersion, Job, Planned, Pulse
 from tillage.errors import UsageError
 from tillage.secrets.encryption import DecryptionError
 from tillage.server.access.actor import Actor, digest, new_secret
 from tillage.server.access.tokens import require_unrevoked
+from tillage.server.credentials.loans import Loans
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.tables import leases, runs
@@ -37,9 +39,10 @@ class Holder:
 
 
 class Jobs:
-    def __init__(self, db: Database, mirrors: Mirrors, lease_seconds: float) -> None:
+    def __init__(self, db: Database, mirrors: Mirrors, loans: Loans, lease_seconds: float) -> None:
         self._db = db
         self._mirrors = mirrors
+        self._loans = loans
         self._lease_seconds = lease_seconds
         self.draining = False
 
@@ -85,9 +88,14 @@ class Jobs:
 
     def source(self, holder: Holder) -> IO[bytes]:
         with self._db.read() as tx:
-            run, _ = _held(tx, holder)
+            run, lease = _held(tx, holder)
             remote = remote_of(tx, tx.get(Project, run.project_id))
-        return self._mirrors.archive(remote, run.commit)
+        return self._mirrors.archive(remote, run.commit, self._loans.for_fetching(run, lease))
+
+    def loan(self, holder: Holder) -> Loan:
+        with self._db.read() as tx:
+            run, lease = _held(tx, holder)
+        return self._loans.to_job(run, lease)
 
     def save_bundle(self, holder: Holder, bundle: blobs.Upload) -> None:
         with self._db.write() as tx:
@@ -157,24 +165,26 @@ class Jobs:
 
     def _dispatch(self, tx: Tx, run: Run, runner: str) -> Job | None:
         stack = tx.get(Stack, run.stack_id)
-        if run.status == "applying" and tx.get(Project, run.project_id).approve == "never":
+        project = tx.get(Project, run.project_id)
+        if run.status == "applying" and project.approve == "never" and run.repair is None:
             transition(tx, run, "canceled", SERVER, "its project no longer applies")
             return None
         try:
-            plan = None if run.status == "queued" else saved_plan(tx, run)
+            plan = None if run.status == "queued" or run.repair else saved_plan(tx, run)
             engine, providers = (plan.engine, plan.providers) if plan else _pins(tx, run, stack)
         except (DecryptionError, LookupError, ValidationError, sa.exc.NoResultFound):
             # Left at the head of the queue, this run would keep every other from starting.
             error = "its stored plan or pins cannot be read; start a new run, with --upgrade if this repeats"
             outcomes.fail(tx, tx.change(run, counts=None), error)
             return None
-        if plan is None:
+        if run.status == "queued":
             run = transition(tx, run, "planning", runner, attempts=run.attempts + 1)
         elif reason := holds.staleness(run, stack):
             transition(tx, run, "stale", SERVER, reason)
             return None
         else:
-            outcomes.applying(tx, stack, plan)
+            if plan:
+                outcomes.applying(tx, stack, plan)
             record(tx, tx.change(run, dispatched=True), "dispatched", runner)
         secret, state_token = new_secret(), new_secret()
         lease = tx.add(
@@ -193,6 +203,9 @@ class Jobs:
             phase=lease.phase,
             lease=secret,
             lease_seconds=self._lease_seconds,
+            time_limit=project.time_limit(lease.phase),
+            repair=run.repair,
+            has_source=bool(run.commit),
             stack_id=stack.id,
             stack=stack.name,
             path=run.code.path,

@@ -56,7 +56,8 @@ def ended(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
     if lease.phase == "apply":
         note(tx, lease.runner, "run.apply", run.project_id, stack.name, f"{run.title}: {report.outcome}")
     if report.outcome == "applied":
-        _applied(tx, run, stack)
+        if run.repair is None:
+            _applied(tx, run, stack)
     elif report.outcome == "interrupted":
         add_hold(tx, stack, _interrupted(run))
     elif stack.lock_lease_id == lease.id:
@@ -107,6 +108,8 @@ def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None
         if stack.empty_hold is None:
             tx.change(_accept(tx, run, stack, plan), provisioned=stack.provisioned and not run.destroy)
         transition(tx, run, "unchanged", lease.runner)
+    elif forbidden := [finding.message for finding in plan.findings if finding.level == "forbidden"]:
+        fail(tx, run, "\n".join(forbidden))
     elif approval == "never":
         transition(tx, run, "planned", lease.runner)
     elif approval == "auto" and reason is None:

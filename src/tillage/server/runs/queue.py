@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from tillage.api.runs import UNFINISHED
 from tillage.errors import UsageError
+from tillage.hcl.globs import matches
 from tillage.server.db.database import Tx
 from tillage.server.db.tables import dependencies, leases, runs, stacks
 from tillage.server.projects.records import Project
@@ -43,27 +44,28 @@ def enqueue(
     destroy: bool = False,
     upgrade: bool = False,
     needs_person: bool = False,
-    starter_id: int | None = None,
+    **more: object,
 ) -> Run:
     """Pin the project's commit, or an orphan's last, and the stack's settings in a new run."""
-    source = _last_run(tx, stack) if stack.orphaned else project
+    source = _last_run(tx, stack) if stack.orphaned and "commit" not in more else project
     now = time.time()
-    run = tx.add(
-        Run,
-        project_id=project.id,
-        stack_id=stack.id,
-        status="queued",
-        commit=source.commit,
-        subject=source.subject,
-        code=stack.code,
-        destroy=destroy,
-        upgrade=upgrade,
-        needs_person=needs_person,
-        authors=stack.authors,
-        starter_id=starter_id,
-        created_at=now,
-        updated_at=now,
-    )
+    values = {
+        "project_id": project.id,
+        "stack_id": stack.id,
+        "status": "queued",
+        "commit": source.commit,
+        "subject": source.subject,
+        "ref": project.ref or "",
+        "code": stack.code,
+        "trigger": "manual",
+        "destroy": destroy,
+        "upgrade": upgrade,
+        "needs_person": needs_person,
+        "authors": stack.authors,
+        "created_at": now,
+        "updated_at": now,
+    }
+    run = tx.add(Run, **values | more)
     record(tx, run, "queued", who)
     tx.news.add(JOBS_TOPIC)
     return run
@@ -71,7 +73,7 @@ def enqueue(
 
 def _last_run(tx: Tx, stack: Stack) -> Run:
     # After a move, some of a stack's runs are of another folder.
-    own = (run for run in tx.all(Run, runs.c.stack_id == stack.id) if run.code == stack.code)
+    own = (run for run in tx.all(Run, runs.c.stack_id == stack.id) if run.code == stack.code and run.commit)
     if last := max(own, key=lambda run: run.id, default=None):
         return last
     raise UsageError(f"{stack.name} has never had a run; restore its folder to destroy it")
@@ -82,6 +84,18 @@ def supersede(tx: Tx, stack: Stack, reason: str, *, spare_approved: bool = False
     for run in tx.all(Run, runs.c.stack_id == stack.id, runs.c.status.in_(UNFINISHED), ~runs.c.dispatched):
         if not (spare_approved and run.status == "applying"):
             transition(tx, run, "stale", SERVER, reason)
+
+
+def outdate(tx: Tx, project_id: int, glob: str | None, reason: str) -> None:
+    """Make stale the plans, made or under way, of the stacks whose variables or rules have changed."""
+    started = runs.c.status.in_(("planning", "waiting", "applying"))
+    for run in tx.all(Run, runs.c.project_id == project_id, started, ~runs.c.dispatched):
+        if glob is None or matches(glob, tx.get(Stack, run.stack_id).name):
+            # A plan under way is simply made again; one that people may have read is theirs to replace.
+            if run.status == "planning" and run.canceled_by is None:
+                transition(tx, run, "queued", SERVER, reason, attempts=run.attempts - 1)
+            else:
+                transition(tx, run, "stale", SERVER, f"{reason}; start a new run")
 
 
 def next_ready(tx: Tx) -> tuple[int, int] | None:

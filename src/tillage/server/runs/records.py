@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import sqlalchemy as sa
 
-from tillage.api.jobs import Planned
+from tillage.api.jobs import Planned, Repair
 from tillage.api.runs import Status
 from tillage.api.stacks import Code
 from tillage.engine.changes import Counts
@@ -34,6 +34,9 @@ class Run:
     """Email addresses, as the commits give them."""
     starter_id: int | None
     """The user who started it."""
+    trigger: Literal["push", "manual"]
+    ref: str
+    repair: Repair | None
     attempts: int
     counts: Counts | None
     state_version: int | None

@@ -6,7 +6,18 @@ from fastapi import APIRouter, Query
 from starlette.concurrency import run_in_threadpool
 
 from tillage.api.model import Id, Page
-from tillage.api.runs import MOVING, Approve, Log, LogPosition, NewRun, Run, RunDetail, RunFilter, Wait
+from tillage.api.runs import (
+    MOVING,
+    Approve,
+    Log,
+    LogPosition,
+    NewRepair,
+    NewRun,
+    Run,
+    RunDetail,
+    RunFilter,
+    Wait,
+)
 from tillage.server.access.gate import Caller
 from tillage.server.db.news import News
 from tillage.server.paths import Segment
@@ -20,6 +31,10 @@ def routes(news: News, runs: Runs) -> APIRouter:
     @router.post("/projects/{project}/runs", status_code=201)
     def start_run(actor: Caller, project: Segment, new: NewRun) -> RunDetail:
         return runs.start(actor, project, new)
+
+    @router.post("/projects/{project}/repairs", status_code=201)
+    def repair_state(actor: Caller, project: Segment, new: NewRepair) -> RunDetail:
+        return runs.repair(actor, project, new)
 
     @router.get("/projects/{project}/runs")
     def list_runs(actor: Caller, project: Segment, wanted: Annotated[RunFilter, Query()]) -> Page[Run]:
@@ -45,7 +60,9 @@ def routes(news: News, runs: Runs) -> APIRouter:
 
     @router.post("/runs/{run_id}/approve")
     def approve_run(actor: Caller, run_id: Id, approve: Approve) -> RunDetail:
-        return runs.approve(actor, run_id, allow_destroy=approve.allow_destroy)
+        return runs.approve(
+            actor, run_id, allow_destroy=approve.allow_destroy, override=approve.override_policy
+        )
 
     @router.post("/runs/{run_id}/discard")
     def discard_run(actor: Caller, run_id: Id) -> RunDetail:

@@ -15,7 +15,7 @@ from tillage.server.db.paging import page
 from tillage.server.db.tables import events, projects, runs, stacks, users
 from tillage.server.errors import NotFoundError
 from tillage.server.projects.records import Project, lock_project, named_project
-from tillage.server.runs import holds, logs, queue
+from tillage.server.runs import holds, logs, queue, repairs
 from tillage.server.runs.records import Run, saved_plan
 from tillage.server.runs.transitions import SERVER, record, transition
 from tillage.server.stacks.records import Stack, named_stack, visible_to
@@ -37,9 +37,7 @@ class Runs:
         with self._db.write() as tx:
             project = lock_project(tx, named_project(tx, actor, project_name).id)
             actor.require("applier" if new.upgrade else "planner", project.id, new.stack)
-            stack = named_stack(tx, project.id, new.stack)
-            if stack is None:
-                raise NotFoundError(f"{project.name} has no stack {new.stack!r}; see `tillage stack list`")
+            stack = _stack(tx, project, new.stack)
             if not (stack.active or (stack.orphaned and new.destroy)) or project.commit is None:
                 hint = "; an orphan can be destroyed, with --destroy, or moved" if stack.orphaned else ""
                 raise UsageError(f"{stack.name} has no code at the last commit that was polled{hint}")
@@ -56,6 +54,12 @@ class Runs:
             )
             _note(tx, actor, "start", run, stack, "to destroy" if new.destroy else "")
             return _detail(tx, run)
+
+    def repair(self, actor: Actor, project_name: str, new: api.NewRepair) -> api.RunDetail:
+        with self._db.write() as tx:
+            project = lock_project(tx, named_project(tx, actor, project_name).id)
+            actor.require("applier", project.id, new.stack)
+            return _detail(tx, repairs.start(tx, actor, project, _stack(tx, project, new.stack), new))
 
     def list(self, actor: Actor, project_name: str, wanted: api.RunFilter) -> Page[api.Run]:
         with self._db.read() as tx:
@@ -79,7 +83,9 @@ class Runs:
         with self._db.read() as tx:
             return logs.read(tx, _permitted(tx, actor, run_id, "viewer")[0], cursor)
 
-    def approve(self, actor: Actor, run_id: int, *, allow_destroy: bool) -> api.RunDetail:
+    def approve(
+        self, actor: Actor, run_id: int, *, allow_destroy: bool, override: str | None = None
+    ) -> api.RunDetail:
         """Release this run's saved plan for one apply."""
         with self._db.write() as tx:
             run, stack = _permitted(tx, actor, run_id, "applier", lock=True)
@@ -91,7 +97,20 @@ class Runs:
                 _require_other_person(tx, actor, run, stack)
             stale = holds.staleness(run, stack)
             if stale is None:
-                guards.check(stack.name, saved_plan(tx, run).changes, allow_destroy=allow_destroy)
+                plan = saved_plan(tx, run)
+                guards.check(
+                    stack.name,
+                    plan.changes,
+                    allow_destroy=allow_destroy,
+                    findings=plan.findings,
+                    override=bool(override),
+                )
+                if override and (
+                    rules := sorted({each.rule for each in plan.findings if each.level == "blocking"})
+                ):
+                    actor.require("admin", run.project_id, stack.name)
+                    record(tx, run, "overridden", actor.name, f"{', '.join(rules)}: {override}")
+                    _note(tx, actor, "override", run, stack, f"against {', '.join(rules)}: {override}")
                 if stack.lock_lease_id is not None:
                     locks.require_free(stack)  # an interrupted apply has it; trying would only waste the plan
                 record(tx, run, "approved", actor.name, "with --allow-destroy" if allow_destroy else None)
@@ -147,6 +166,12 @@ def _permitted(tx: Tx, actor: Actor, run_id: int, role: Role, *, lock: bool = Fa
     return run, stack
 
 
+def _stack(tx: Tx, project: Project, name: str) -> Stack:
+    if (stack := named_stack(tx, project.id, name)) is None:
+        raise NotFoundError(f"{project.name} has no stack {name!r}; see `tillage stack list`")
+    return stack
+
+
 def _note(tx: Tx, actor: Actor, action: str, run: Run, stack: Stack, detail: str = "") -> None:
     note(tx, actor, f"run.{action}", run.project_id, stack.name, f"{run.title} {detail}".strip())
 
@@ -185,6 +210,7 @@ def _detail(tx: Tx, run: Run) -> api.RunDetail:
             "timeline": timeline,
             "reason": (run.status == "queued" and queue.obstacle(tx, run)) or run.reason,
             "changes": plan.changes if plan else (),
+            "findings": plan.findings if plan else (),
             "engine": plan.engine if plan else None,
             "error": blobs.get_text(tx, run.blob("error")),
         }

@@ -9,8 +9,9 @@ from tillage.server.db.database import Tx
 from tillage.server.db.tables import events, leases
 from tillage.server.runs.records import LIVE, Run, run_topic
 
+# Only a repair, which has no plan, goes from `queued` straight to `applying`.
 TRANSITIONS: dict[Status, tuple[Status, ...]] = {
-    "queued": ("planning", "failed", "stale", "canceled"),
+    "queued": ("planning", "applying", "failed", "stale", "canceled"),
     "planning": ("queued", "waiting", "applying", "unchanged", "planned", "failed", "stale", "canceled"),
     "waiting": ("applying", "discarded", "stale", "canceled"),
     "applying": ("applied", "failed", "stale", "canceled", "interrupted"),

@@ -32,4 +32,4 @@ def sync(
             continue
         stack = tx.change(stack, authors=tuple(sorted({*stack.authors, *authors})))
         queue.supersede(tx, stack, f"superseded by commit {commit}")
-        queue.enqueue(tx, project, stack, who="poll")
+        queue.enqueue(tx, project, stack, who="poll", trigger="push")

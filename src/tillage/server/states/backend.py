@@ -1,6 +1,7 @@
 """The four operations of the `http` backend: read, lock, write and unlock. Each may be retried.
 
-A job's token opens its own stack's state. A plan's may only read it. An apply's may lock it if it
+A job's token opens its own stack's state, and reads those it was granted.
+A plan's may only read its own. An apply's may lock it if it
 is still the version that was planned, and may write for as long as it holds that lock, even after
 its lease has run out.
 """
@@ -186,14 +187,15 @@ def _open(tx: Tx, actor: Actor, address: Address, role: Role, *, lock: bool) -> 
         name = stack.name
     else:
         raise ForbiddenError("there is no such stack")
-    if actor.lease_id is not None:
+    lease = None if actor.lease_id is None else tx.get(Lease, actor.lease_id)
+    if lease and stack and stack.id == lease.stack_id:
         actor.subject = (project_id, name)
-        lease = tx.get(Lease, actor.lease_id)
-        if stack is None or stack.id != lease.stack_id:
-            raise ForbiddenError(f"the token of {actor.name} opens only that run's own state")
         if role != "planner" and lease.phase != "apply":
             raise ForbiddenError("a plan may only read its state")
         return _Opened(project_id, name, stack, lease)
+    if lease and not actor.may(role, project_id, name):
+        actor.subject = (project_id, name)
+        raise ForbiddenError(f"{actor.name} was not granted this state; see `tillage grant add --runs-of`")
     actor.require(role, project_id, name)
     if stack is None:
         check_new_name(tx, project_id, name)

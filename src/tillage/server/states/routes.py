@@ -13,6 +13,7 @@ from tillage.server.db.database import Database
 from tillage.server.paths import Segment
 from tillage.server.states.deletion import Deletion
 from tillage.server.states.imports import Imports
+from tillage.server.states.inspection import Inspection
 from tillage.server.states.search import Search
 from tillage.server.states.service import States
 from tillage.server.states.versions import MAX_STATE_BYTES
@@ -55,6 +56,14 @@ def routes(db: Database) -> APIRouter:
         actor: Caller, stack_id: Id, wanted: Annotated[api.OutputFilter, Query()]
     ) -> Page[api.Output]:
         return Page(items=states.outputs(actor, stack_id, sensitive=wanted.sensitive), next=None)
+
+    @router.get(f"{stack}/resources")
+    def list_resources(actor: Caller, stack_id: Id) -> Page[api.Address]:
+        return Page(items=Inspection(db).addresses(actor, stack_id), next=None)
+
+    @router.get(f"{stack}/resource")
+    def show_resource(actor: Caller, stack_id: Id, address: str) -> api.Instance:
+        return Inspection(db).show(actor, stack_id, address)
 
     @router.post(f"{stack}/undelete", status_code=204)
     def undelete_state(actor: Caller, stack_id: Id) -> None:

@@ -35,6 +35,16 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name=op.f("uq_blobs_name")),
     )
     op.create_table(
+        "loans",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("lease_id", sa.Integer(), nullable=True),
+        sa.Column("token_id", sa.Integer(), nullable=True),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("ends_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_loans")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "projects",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -44,9 +54,12 @@ def upgrade() -> None:
         sa.Column("interval", sa.Double(), nullable=False),
         sa.Column("approve", sa.Text(), nullable=False),
         sa.Column("separate_approver", sa.Boolean(), nullable=False),
+        sa.Column("plan_seconds", sa.Double(), nullable=False),
+        sa.Column("apply_seconds", sa.Double(), nullable=False),
         sa.Column("keep_versions", sa.Integer(), nullable=False),
         sa.Column("keep_days", sa.Integer(), nullable=False),
         sa.Column("commit", sa.Text(), nullable=True),
+        sa.Column("ref", sa.Text(), nullable=True),
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("polled_at", sa.Double(), nullable=True),
         sa.Column("next_poll_at", sa.Double(), nullable=False),
@@ -94,6 +107,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("user_id", "team_id", name=op.f("pk_members")),
     )
     op.create_table(
+        "rules",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("stacks", sa.Text(), nullable=True),
+        sa.Column("patterns", sa.JSON(), nullable=False),
+        sa.Column("blocking", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_rules_project_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_rules")),
+        sa.UniqueConstraint("project_id", "name", name=op.f("uq_rules_project_id_name")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_rules_project_id"), "rules", ["project_id"], unique=False)
+    op.create_table(
         "stacks",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("project_id", sa.Integer(), nullable=False),
@@ -139,6 +169,7 @@ def upgrade() -> None:
         sa.Column("stacks", sa.Text(), nullable=True),
         sa.Column("user_id", sa.Integer(), nullable=True),
         sa.Column("first_admin", sa.Boolean(), nullable=False),
+        sa.Column("exchanged", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=True),
         sa.Column("revoked_at", sa.Double(), nullable=True),
@@ -154,6 +185,55 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_tokens_project_id"), "tokens", ["project_id"], unique=False)
     op.create_index(op.f("ix_tokens_user_id"), "tokens", ["user_id"], unique=False)
+    op.create_table(
+        "trusts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("issuer", sa.Text(), nullable=False),
+        sa.Column("audience", sa.Text(), nullable=False),
+        sa.Column("claims", sa.JSON(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("stacks", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_trusts_project_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_trusts")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_trusts_project_id"), "trusts", ["project_id"], unique=False)
+    op.create_table(
+        "variables",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("stacks", sa.Text(), nullable=True),
+        sa.Column("phases", sa.JSON(), nullable=False),
+        sa.Column("vault", sa.Text(), nullable=True),
+        sa.Column("identity", sa.Text(), nullable=True),
+        sa.Column("secret", sa.Boolean(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_variables_project_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_variables")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_variables_project_id"), "variables", ["project_id"], unique=False)
+    op.create_table(
+        "vaults",
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=True),
+        sa.Column("login", sa.Text(), nullable=False),
+        sa.Column("mount", sa.Text(), nullable=True),
+        sa.Column("role", sa.Text(), nullable=True),
+        sa.Column("audience", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_vaults_project_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("project_id", name=op.f("pk_vaults")),
+    )
     op.create_table(
         "broken_locks",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -201,15 +281,24 @@ def upgrade() -> None:
         sa.Column("user_id", sa.Integer(), nullable=True),
         sa.Column("team_id", sa.Integer(), nullable=True),
         sa.Column("token_id", sa.Integer(), nullable=True),
+        sa.Column("trust_id", sa.Integer(), nullable=True),
+        sa.Column("run_project_id", sa.Integer(), nullable=True),
+        sa.Column("run_stacks", sa.Text(), nullable=True),
         sa.Column("exclusive", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["project_id"], ["projects.id"], name=op.f("fk_grants_project_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_project_id"], ["projects.id"], name=op.f("fk_grants_run_project_id"), ondelete="CASCADE"
         ),
         sa.ForeignKeyConstraint(
             ["team_id"], ["teams.id"], name=op.f("fk_grants_team_id"), ondelete="CASCADE"
         ),
         sa.ForeignKeyConstraint(
             ["token_id"], ["tokens.id"], name=op.f("fk_grants_token_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["trust_id"], ["trusts.id"], name=op.f("fk_grants_trust_id"), ondelete="CASCADE"
         ),
         sa.ForeignKeyConstraint(
             ["user_id"], ["users.id"], name=op.f("fk_grants_user_id"), ondelete="CASCADE"
@@ -219,8 +308,10 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_grants_exclusive"), "grants", ["exclusive"], unique=False)
     op.create_index(op.f("ix_grants_project_id"), "grants", ["project_id"], unique=False)
+    op.create_index(op.f("ix_grants_run_project_id"), "grants", ["run_project_id"], unique=False)
     op.create_index(op.f("ix_grants_team_id"), "grants", ["team_id"], unique=False)
     op.create_index(op.f("ix_grants_token_id"), "grants", ["token_id"], unique=False)
+    op.create_index(op.f("ix_grants_trust_id"), "grants", ["trust_id"], unique=False)
     op.create_index(op.f("ix_grants_user_id"), "grants", ["user_id"], unique=False)
     op.create_table(
         "rescued_states",
@@ -253,6 +344,9 @@ def upgrade() -> None:
         sa.Column("needs_person", sa.Boolean(), nullable=False),
         sa.Column("authors", sa.JSON(), nullable=False),
         sa.Column("starter_id", sa.Integer(), nullable=True),
+        sa.Column("trigger", sa.Text(), nullable=False),
+        sa.Column("ref", sa.Text(), nullable=False),
+        sa.Column("repair", sa.JSON(), nullable=True),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("counts", sa.JSON(), nullable=True),
         sa.Column("state_version", sa.Integer(), nullable=True),

@@ -1,0 +1,254 @@
+"""Lends a stack's variables and credentials to one job or command.
+
+Leases that Vault made for a loan are stored with it. So they are renewed through a restart of the
+server, and revoked even if the borrower dies.
+"""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import ClassVar
+from urllib.parse import quote
+
+import sqlalchemy as sa
+import structlog
+
+from tillage.api import credentials as api
+from tillage.api.tokens import Role
+from tillage.engine.inputs import Input, Kind
+from tillage.errors import TillageError
+from tillage.secrets.encryption import Key
+from tillage.secrets.vault.visit import Secret, VaultError, Visit
+from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
+from tillage.server.credentials import vaults
+from tillage.server.credentials.identity import Bearer, Issuer
+from tillage.server.credentials.variables import Variable, chosen
+from tillage.server.db import blobs
+from tillage.server.db.database import Database, Tx
+from tillage.server.db.tables import leases, loans, tokens, variables
+from tillage.server.errors import ForbiddenError
+from tillage.server.projects.records import Project, blob_prefix, lock_project, named_project
+from tillage.server.rules.service import rules_for
+from tillage.server.runs.records import Lease, Run
+from tillage.server.runs.transitions import SERVER, record
+from tillage.server.stacks.records import Stack, check_new_name, named_stack
+from tillage.server.states.backend_routes import state_path
+
+FOR_THE_BACKEND: tuple[Kind, ...] = ("backend", "backend-file")
+FOR_THE_ENGINE: tuple[Kind, ...] = ("terraform", "env", "file", "tfvars", *FOR_THE_BACKEND)
+# A job that has run out of time gets this much longer to stop and save its state.
+GRACE_SECONDS = 900
+_LOGIN_SECONDS = 300
+_RETRY_SECONDS = 10
+_REVOKING_SECONDS = 86400
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class _Loan:
+    table: ClassVar[sa.Table] = loans
+
+    id: int
+    lease_id: int | None
+    token_id: int | None
+    due_at: float
+    ends_at: float
+
+    @property
+    def blob(self) -> str:
+        return f"loan/{self.id}"
+
+
+class Loans:
+    def __init__(self, db: Database, issuer: Issuer) -> None:
+        self._db = db
+        self._issuer = issuer
+
+    def to_job(self, run: Run, lease: Lease) -> api.Loan:
+        project, bearer = self._bearer(run, lease)
+        kinds: tuple[Kind, ...] = (*FOR_THE_ENGINE, "fetch") if bearer.phase == "plan" else FOR_THE_ENGINE
+        seconds = project.time_limit(lease.phase)
+        inputs, loan_id = self._gather(
+            bearer, kinds, seconds, saves_plan=run.repair is None, lease_id=lease.id
+        )
+        with self._db.read() as tx:
+            return _view(tx, project, bearer.stack, inputs, loan_id, None)
+
+    def for_fetching(self, run: Run, lease: Lease) -> dict[str, str]:
+        """By host, what the server may use for a run's submodules."""
+        project, bearer = self._bearer(run, lease)
+        inputs, _ = self._gather(
+            bearer, ["fetch"], project.time_limit("plan"), saves_plan=False, lease_id=lease.id
+        )
+        return {each.name: each.value or "" for each in inputs}
+
+    def to_caller(self, actor: Actor, project_name: str, wanted: api.Borrowing) -> api.Loan:
+        """Credentials can be used for anything, so borrowing takes more than starting a run does."""
+        with self._db.write() as tx:
+            project = lock_project(tx, named_project(tx, actor, project_name).id)
+            role: Role = "planner" if wanted.phase == "unreviewed" else "applier"
+            actor.require(role, project.id, wanted.stack)
+            by_ci = tx.exists(tokens.c.id == actor.token_id, tokens.c.exchanged)
+            if wanted.phase == "apply" and not by_ci:
+                raise ForbiddenError("apply credentials go only to runs, and to CI jobs that sign in by OIDC")
+            if named_stack(tx, project.id, wanted.stack) is None:
+                check_new_name(tx, project.id, wanted.stack)
+            saves_plan = wanted.purpose == "ci" and wanted.phase != "unreviewed" and not wanted.only_backend
+            key = _plan_key(tx, project, wanted.stack) if saves_plan else None
+            what = "backend settings" if wanted.only_backend else f"{wanted.phase} credentials"
+            note(tx, actor, "credentials.borrow", project.id, wanted.stack, f"{what}, for {wanted.purpose}")
+        bearer = Bearer(project.name, project.id, wanted.stack, wanted.phase, "ci" if by_ci else "exec")
+        kinds = FOR_THE_BACKEND if wanted.only_backend else FOR_THE_ENGINE
+        seconds = project.time_limit("apply" if wanted.phase == "apply" else "plan")
+        inputs, loan_id = self._gather(bearer, kinds, seconds, saves_plan=saves_plan, token_id=actor.token_id)
+        with self._db.read() as tx:
+            return _view(tx, project, wanted.stack, inputs, loan_id, key)
+
+    def give_back(self, actor: Actor, project_name: str, loan_id: int) -> None:
+        with self._db.write() as tx:
+            named_project(tx, actor, project_name)
+            own = (loans.c.id == loan_id, loans.c.token_id == (actor.token_id or 0))
+            tx.execute(loans.update().where(*own).values(ends_at=time.time(), due_at=0))
+
+    def tend(self, now: float) -> None:
+        """Renew what is due, and revoke what has ended."""
+        # A silent apply may still be at work, so only its runner's report or its time ends its loan.
+        over = leases.c.reported | ((leases.c.phase == "plan") & leases.c.ended_at.is_not(None))
+        withdrawn = tokens.c.revoked_at.is_not(None)
+        ended = (loans.c.ends_at > now) & sa.or_(
+            sa.exists().where(leases.c.id == loans.c.lease_id, over),
+            sa.exists().where(tokens.c.id == loans.c.token_id, withdrawn),
+        )
+        with self._db.read() as tx:
+            finished = tx.all(_Loan, ended)
+            due = tx.all(_Loan, ~ended, loans.c.due_at <= now)
+        for loan in (*finished, *due):
+            ends_at = now if loan in finished else loan.ends_at
+            with self._db.write() as tx:
+                # Of several servers, one gets to move its time on.
+                unclaimed = (loans.c.id == loan.id, loans.c.due_at == loan.due_at)
+                claim = loans.update().where(*unclaimed).values(due_at=now + _RETRY_SECONDS)
+                if not tx.execute(claim.values(ends_at=ends_at) if loan in finished else claim).rowcount:
+                    continue
+                visit = Visit.load(blobs.require(tx, loan.blob).read(tx))
+            if ends_at <= now:
+                self._revoke(loan, visit, last_try=now > ends_at + _REVOKING_SECONDS)
+            else:
+                self._renew(loan, visit)
+
+    def _bearer(self, run: Run, lease: Lease) -> tuple[Project, Bearer]:
+        with self._db.read() as tx:
+            project, stack = tx.get(Project, run.project_id), tx.get(Stack, run.stack_id)
+        phase = "plan" if run.repair else lease.phase
+        return project, Bearer(
+            project.name, project.id, stack.name, phase, run.trigger, run.ref, run.commit, run.id
+        )
+
+    def _gather(
+        self,
+        bearer: Bearer,
+        kinds: Collection[Kind],
+        seconds: float,
+        *,
+        saves_plan: bool,
+        **holder: int | None,
+    ) -> tuple[list[Input], int | None]:
+        with self._db.read() as tx:
+            defined = tx.all(
+                Variable, variables.c.project_id == bearer.project_id, variables.c.kind.in_(kinds)
+            )
+            mine = chosen(defined, bearer.stack, bearer.phase)
+            values = {slot: blobs.get_text(tx, each.blob) for slot, each in mine.items()}
+            connect = vaults.connector(tx, bearer.project_id) if any(v.vault for v in mine.values()) else None
+        other = (
+            chosen(defined, bearer.stack, "apply" if bearer.phase == "plan" else "plan")
+            if saves_plan
+            else mine
+        )
+        sign: Callable[[str, float], str] = functools.partial(self._issuer.token, bearer)
+        inputs = [
+            Input("terraform", name, None, fleeting=True)
+            for kind, name in other.keys() - mine
+            if kind == "terraform"
+        ]
+        with contextlib.ExitStack() as unless_kept:
+            visit = connect and Visit.open(connect(lambda audience: sign(audience, _LOGIN_SECONDS)))
+            if visit:
+                unless_kept.callback(_close_quietly, visit)
+            for slot, each in mine.items():
+                value, expires = values[slot], False
+                if each.identity:
+                    value, expires = sign(each.identity, seconds + GRACE_SECONDS), True
+                elif each.vault and visit:
+                    value, expires = (secret := _read(visit, each)).value, secret.expires
+                fleeting = saves_plan and (expires or other.get(slot) != each)
+                inputs.append(Input(each.kind, each.name, value, each.secret or expires, fleeting))
+            if not visit or visit.due is None:
+                return inputs, None
+            with self._db.write() as tx:
+                ends_at = time.time() + seconds + GRACE_SECONDS
+                loan = tx.add(_Loan, due_at=min(visit.due, ends_at), ends_at=ends_at, **holder)
+                blobs.Upload().publish(tx, loan.blob, visit.dump())
+            unless_kept.pop_all()
+            return inputs, loan.id
+
+    def _renew(self, loan: _Loan, visit: Visit) -> None:
+        problem = None
+        try:
+            visit.renew()
+        except VaultError as error:
+            problem = str(error)
+        with self._db.write() as tx:
+            if latest := tx.find(_Loan, loans.c.id == loan.id):
+                tx.change(latest, due_at=min(visit.due or latest.ends_at, latest.ends_at))
+                blobs.Upload().publish(tx, loan.blob, visit.dump())
+            if problem and (lease := tx.find(Lease, leases.c.id == loan.lease_id)):
+                record(tx, tx.get(Run, lease.run_id), "credentials", SERVER, problem)
+
+    def _revoke(self, loan: _Loan, visit: Visit, *, last_try: bool) -> None:
+        if _close_quietly(visit) or last_try:
+            with self._db.write() as tx:
+                blobs.delete(tx, loan.blob)
+                tx.execute(loans.delete().where(loans.c.id == loan.id))
+
+
+def _read(visit: Visit, variable: Variable) -> Secret:
+    try:
+        return visit.read(variable.vault or "")
+    except VaultError as error:
+        raise TillageError(f"{variable.name}: {error}") from None
+
+
+def _close_quietly(visit: Visit) -> bool:
+    try:
+        visit.close()
+    except VaultError as error:
+        _log.warning("cannot revoke credentials", cause=str(error))
+        return False
+    return True
+
+
+def _plan_key(tx: Tx, project: Project, stack: str) -> str:
+    name = f"{blob_prefix(project.id)}plan-key/{stack}"
+    if (key := blobs.get_text(tx, name)) is None:
+        blobs.put_text(tx, name, key := Key.generate().export())
+    return key
+
+
+def _view(
+    tx: Tx, project: Project, name: str, inputs: list[Input], loan_id: int | None, key: str | None
+) -> api.Loan:
+    stack = named_stack(tx, project.id, name)
+    by_name = f"/api/v4/projects/{project.id}/terraform/state/{quote(name, safe='').replace('.', '%2E')}"
+    return api.Loan(
+        id=loan_id,
+        inputs=tuple(inputs),
+        rules=rules_for(tx, project.id, name),
+        project=project.name,
+        state_path=state_path(stack.id) if stack else by_name,
+        backend=stack.backend_type if stack else None,
+        plan_key=key,
+    )

@@ -1,0 +1,1 @@
+"""The rules that the server adds to those in a repository."""
