@@ -44,6 +44,10 @@ def test_json_has_each_stack_s_settings(tmp_path):
             "version": "1.10",
             "depends_on": [],
             "watch": [],
+            "protect": [],
+            "providers": [],
+            "policies": [],
+            "vault": None,
         }
     ]
 

@@ -48,6 +48,8 @@ class Initializer:
         allowed: Sequence[Sequence[str]] = (),
     ) -> None:
         self.resolved: dict[str, Resolved] = {}
+        self.state = b""
+        """As it was last read."""
         self._workdir = workdir
         self._resolver = resolver
         self._host = host
@@ -107,9 +109,11 @@ class Initializer:
         from tillage.engine import state
 
         if known is not None and (contents := state.read(known)):
+            self.state = known
             return contents
         variables = self._options.variables if self._workdir.since(tofu="1.8.0", terraform=None) else []
-        return state.read(self._workdir.capture(["state", "pull", *variables], env))
+        self.state = self._workdir.capture(["state", "pull", *variables], env)
+        return state.read(self.state)
 
     def _admit_known(self, config: Configuration) -> None:
         admit(self._allowed, config.providers, "the code")

@@ -115,7 +115,7 @@ class Session:
             return plan
         from tillage.engine.policy.review import review
 
-        findings = review(plan, rules, self._workdir, self._transcript.masker.mask)
+        findings = review(plan, self._initializer.state, rules, self._workdir, self._transcript.masker.mask)
         lines = [f"{each.level.capitalize()} ({each.rule}): {each.message}\n" for each in findings]
         self._transcript.say("".join(["\n", *lines]) if lines else "\nThe plan meets the stack's rules.\n")
         return replace(plan, findings=findings)

@@ -148,9 +148,10 @@ def _test(program: Path, syntax: str, site: Site, stop: Stop) -> Result:
     argv = [str(program), "test", "--all-namespaces", "--no-fail", "--no-color", "--output=json"]
     argv += ["--policy=policy", "--policy=shapes.rego", "--data=policy", "--capabilities=capabilities.json"]
     argv += [f"--rego-version={syntax}", "plan.json"]
+    env = {"HOME": str(site.inside(site.scratch))}  # conftest crashes without one
     stop.check()
     with tempfile.TemporaryFile(dir=site.scratch) as errors:
-        process = site.start(Launch(argv, site.scratch, {}, [program], errors, signal.SIGKILL))
+        process = site.start(Launch(argv, site.scratch, env, [program], errors, signal.SIGKILL))
         late = threading.Event()
 
         def expire() -> None:

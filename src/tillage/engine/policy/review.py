@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from tillage.engine.plan import Plan
-from tillage.engine.policy import protection
+from tillage.engine.policy import protection, renames
 from tillage.engine.policy.rules import Finding, Rules
 from tillage.engine.workdir import Workdir
 
@@ -15,8 +15,12 @@ _SEVERITY = ("forbidden", "blocking", "warning")
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
-def review(plan: Plan, rules: Rules, workdir: Workdir, mask: Callable[[str], str]) -> tuple[Finding, ...]:
+def review(
+    plan: Plan, state: bytes, rules: Rules, workdir: Workdir, mask: Callable[[str], str]
+) -> tuple[Finding, ...]:
+    """`state` is the one from before the plan."""
     found = list(protection.findings(rules.protected, plan.fates))
+    found += renames.findings(rules.protected, plan, state)
     if rules.policies:
         from tillage.engine.policy.conftest import evaluate
 

@@ -3,7 +3,7 @@
 from tillage.engine.policy.rules import Policy, Rules
 from tillage.errors import UsageError
 from tillage.hcl.stacks import CONFIG_FILE, ruling_stacks
-from tillage.hcl.tree import Kind, Tree, child, resolve
+from tillage.hcl.tree import Kind, Tree, child, lineage, resolve
 
 MAX_BYTES = 4 << 20
 MAX_FILES = 1000
@@ -47,6 +47,8 @@ def _files(tree: Tree, folder: str) -> dict[str, str]:
             if name.startswith("."):
                 continue
             path = located(child(here, name)) if kind is Kind.LINK else child(here, name)
+            if path in lineage(here):
+                raise refusal(f"has a link that leads back to itself, {child(below, name)}")
             if kind is Kind.FOLDER or (kind is Kind.LINK and tree.entries(path)):
                 pending.append(child(below, name))
             elif name.lower().endswith(SUFFIXES):
