@@ -18,6 +18,7 @@ MAX_OUTPUT = 1 << 30
 _KEPT = 1 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FRAME = re.compile(r"^[╷╵]$|^│ ?", re.MULTILINE)
+_SCRIPT_LINES = re.compile(r"\A(?:.* \((?:local|remote)-exec\):.*\n)+")
 
 
 class StoppedError(TillageError):
@@ -86,10 +87,18 @@ class Result:
 
     @property
     def cause(self) -> str:
-        """The engine's errors without the progress before them."""
+        """The engine's errors without the progress before them.
+
+        It is masked later, so it is never cut where a secret might be: within a line or a wrapped paragraph.
+        """
         text = _FRAME.sub("", without_colour(self.text))
         first = re.search(r"^Error: ", text, re.MULTILINE)
-        cause = text[first.start() :][:8000] if first else text[-2000:]
+        if first:
+            end = text.find("\n\n", first.start() + 8000)
+            cause = text[first.start() : end if end > 0 else None]
+        else:
+            start = text.rfind("\n", 0, max(len(text) - 2000, 0)) + 1
+            cause = _SCRIPT_LINES.sub("", text[start:]) if start else text
         return re.sub(r"\n{3,}", "\n\n", cause).strip() or f"the engine ended with status {self.status}"
 
 
@@ -115,6 +124,8 @@ def run(site: Site, launch: Launch, stop: Stop, lines: Callable[[str], None] | N
                 lines(text[:cut])
 
     status = _drive(site, launch, stop, receive)
+    if len(kept) == _KEPT:  # Part of a line may hold part of a secret, which masking would miss.
+        del kept[: kept.find(b"\n") + 1 or None]
     return Result(status, kept.decode(errors="replace"))
 
 
@@ -124,7 +135,9 @@ def capture(site: Site, launch: Launch, stop: Stop) -> Result:
     with tempfile.TemporaryFile() as errors:
         status = _drive(site, replace(launch, stderr=errors), stop, data.extend)
         errors.seek(0)
-        return Result(status, errors.read(_KEPT).decode(errors="replace"), bytes(data))
+        if len(said := errors.read(_KEPT)) == _KEPT:
+            said = said[: said.rfind(b"\n") + 1]
+        return Result(status, said.decode(errors="replace"), bytes(data))
 
 
 def _drive(site: Site, launch: Launch, stop: Stop, receive: Callable[[bytes], None]) -> int:
