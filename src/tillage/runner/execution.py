@@ -128,6 +128,11 @@ class Execution:
                     f"the stack's state is in its own {found.type} backend; see `tillage exec`"
                 )
 
+            # The engine puts its backup here, wherever the workspace's state is.
+            opened.workdir.writer.write(
+                opened.workdir.folder / "terraform.tfstate.d" / self.job.workspace / ".keep", b""
+            )
+
             def work() -> None:
                 with opened.session.hosting() as hosted:
                     variables = opened.options.variables
@@ -260,9 +265,11 @@ class Execution:
             site = confinement.site(desk.source, desk.tmp, scratch, [desk.lock])
             placed = place(inputs, site, root, facts)
             passed = [value for name, value in confinement.passed.items() if SECRET_NAME.search(name)]
-            self.transcript.masker.add([job.state_token, *passed, *placed.secrets])
+            self.transcript.masker.add([job.state_token, *passed, *confinement.secrets, *placed.secrets])
             own_files = [f"-var-file={name}" for name in job.var_files]
-            options = parse(["-no-color", *arguments, *own_files, *placed.arguments])
+            options = parse(
+                ["-no-color", *arguments, *confinement.engine_options, *own_files, *placed.arguments]
+            )
             given, ours = (
                 confinement.environment(site) | placed.env,
                 backend.environment(kept_by, root, job, self.client.url),

@@ -56,7 +56,7 @@ class Tx:
     def get(self, kind: type[Record], record_id: int) -> Record:
         return kind(**self.execute(_by_id(kind.table)[0], {"_id": record_id}).mappings().one())
 
-    def add(self, kind: type[Record], **values: Any) -> Record:
+    def add(self, kind: type[Record], /, **values: Any) -> Record:
         return kind(**self.execute(kind.table.insert().returning(kind.table), values).mappings().one())
 
     def change(self, record: Record, **values: Any) -> Record:
