@@ -69,7 +69,7 @@ def test_a_policy_runs_confined(found, tmp_path):
         ({"p.rego": DENY, "q.REGO": DENY}, "lower case"),
         ({"../p.rego": DENY}, "outside its folder"),
         ("package main\ndeny if input.resource_changes", "main.deny is not a set of messages"),
-        ('package main\ndeny[msg] if { msg := "no" }', "main.deny is not a set of messages"),
+        ('package main\ndeny[msg] if { msg := "no" }', "without 'contains'"),
         ("package main\ndeny contains 1", "main.deny is not a set of messages"),
         ("package main\nx := 1 if input\nx := 2 if input\ndeny contains x", "conflict"),
         ("package main\ndeny contains http.send({}).body", "undefined function http.send"),

@@ -32,7 +32,7 @@ _PACKAGE = re.compile(r"^\s*package\s+([^\s#;]+)", re.MULTILINE)
 _RULE = re.compile(r"^\s*(?:default\s+)?((?:deny|violation|warn)(?:_[a-zA-Z0-9]+)*)\b", re.MULTILINE)
 _SHAPES = "tillage_shapes"
 # conftest counts a rule as passed if its value is anything but a collection of messages. That is
-# what `deny if ...` and `deny[msg] if ...` give, however many violations they find.
+# what `deny if ...` gives, however many violations it finds.
 _SHAPE_CHECK = f"""package {_SHAPES}
 import rego.v1
 message(item) if {{ is_string(item); item != "" }}
@@ -88,7 +88,10 @@ def _answer(policy: Policy, plan: bytes, site: Site, stop: Stop) -> list[_Namesp
         cause = result.text.strip().removeprefix("Error: running test: ")
         raise TillageError(cause or f"conftest ended with status {result.status} and no answer")
     if misshapen := sorted(m.msg for each in namespaces if each.namespace == _SHAPES for m in each.failures):
-        raise TillageError(f"{misshapen[0]} is not a set of messages; write `deny contains msg if {{ ... }}`")
+        raise TillageError(
+            f"{misshapen[0]} is not a set of messages; write `deny contains msg if {{ ... }}`, "
+            "or rename it if it is not meant as a check"
+        )
     namespaces = [each for each in namespaces if each.namespace != _SHAPES]
     if not any(each.successes or each.failures or each.warnings or each.exceptions for each in namespaces):
         raise TillageError("it has no rule named deny, violation or warn")
