@@ -42,7 +42,7 @@ NEEDS = {
         for method, routes in {
             "GET": "source bundle",
             "PUT": "bundle",
-            "POST": "log pulse report rescue",
+            "POST": "loan log pulse report rescue",
         }.items()
         for route in routes.split()
     },
@@ -54,6 +54,32 @@ NEEDS = {
     "POST /api/v1/stacks/{stack_id}/undelete": ("applier", None),
     "POST /api/v1/stacks/{stack_id}/purge": ("admin", None),
     "POST /api/v1/projects/{project}/imports": ("applier", None),
+    "GET /api/v1/stacks/{stack_id}/resources": ("planner", None),
+    "GET /api/v1/stacks/{stack_id}/resource": ("planner", None),
+    "POST /api/v1/projects/{project}/repairs": (
+        "applier",
+        {"stack": "app", "repair": {"command": "rm", "arguments": ["a.b"]}},
+    ),
+    "POST /api/v1/projects/{project}/variables": ("admin", {"name": "a"}),
+    "GET /api/v1/projects/{project}/variables": ("admin", None),
+    "DELETE /api/v1/projects/{project}/variables/{variable_id}": ("admin", None),
+    "PUT /api/v1/projects/{project}/vault": ("server", {"address": "http://127.0.0.1:1"}),
+    "GET /api/v1/projects/{project}/vault": ("admin", None),
+    "DELETE /api/v1/projects/{project}/vault": ("admin", None),
+    "POST /api/v1/projects/{project}/loans": (
+        "applier",
+        {"stack": "app", "phase": "plan", "purpose": "exec"},
+    ),
+    "DELETE /api/v1/projects/{project}/loans/{loan_id}": ("viewer", None),
+    "POST /api/v1/projects/{project}/trusts": (
+        "admin",
+        {"issuer": "http://127.0.0.1:1", "audience": "a", "claims": {"a": "b"}, "role": "planner"},
+    ),
+    "GET /api/v1/projects/{project}/trusts": ("admin", None),
+    "DELETE /api/v1/projects/{project}/trusts/{trust_id}": ("admin", None),
+    "POST /api/v1/projects/{project}/rules": ("admin", {"name": "a", "kind": "protect"}),
+    "GET /api/v1/projects/{project}/rules": ("viewer", None),
+    "DELETE /api/v1/projects/{project}/rules/{rule_id}": ("admin", None),
     "GET /api/v1/resources": ("planner", None),
     "GET /api/v1/audit": ("admin", None),
     "POST /api/v1/grants": ("admin", lambda project: {"role": "viewer", "project": project, "user": "x"}),
@@ -80,6 +106,12 @@ NEEDS = {
         for method in methods.split()
     },
 }
+OPEN = {
+    "GET /healthz",
+    "GET /.well-known/openid-configuration",
+    "GET /.well-known/jwks.json",
+    "POST /api/v1/exchange",
+}
 # These show each caller its own project only.
 LISTS = {
     "GET /api/v1/projects": "viewer",
@@ -104,6 +136,7 @@ def test_every_route_refuses_the_anonymous_lower_roles_and_other_projects(projec
         "grant_id": site.client.add_grant("viewer", project=project.name, token=str(spare.id)).id,
         "user": "x",
         "team": "x",
+        **dict.fromkeys(("variable_id", "loan_id", "trust_id", "rule_id"), 1),
         "serial": 1,
         "version": 1,
         "rescued_id": 1,
@@ -114,12 +147,14 @@ def test_every_route_refuses_the_anonymous_lower_roles_and_other_projects(projec
         for each in iter_route_contexts(site.server.app.routes)
         for method in each.methods
     }
-    for route in sorted(routes - {"GET /healthz"}, key=lambda route: (route.endswith("{token_id}"), route)):
+    for route in sorted(routes - OPEN, key=lambda route: (route.endswith("{token_id}"), route)):
         method, path = route.split()
         path = path.format(project=project.name, name="app", rest="x", **ids)
         assert (route, site.http.request(method, path).status_code) == (route, 401)
-        if route.endswith(("/audit", "/resources")):
+        if route.endswith(("/audit", "v1/resources")):
             path += f"?project={project.name}"
+        if route.endswith("/resource"):
+            path += "?address=a.b"
         if route.endswith("/imports"):
             path += "?stack=app"
         if route.endswith("{rest}"):
