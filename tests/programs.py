@@ -18,6 +18,7 @@ PREFIXES = {
     "old-terraform": ["terraform==1.5.7"],
     "services": ["postgresql==18.6", "openssh==10.2p1", "bubblewrap==0.11.1"],
     "tools": ["vault==2.0.1", "conftest==0.68.0", "git-lfs==3.7.1", "actionlint==1.7.12"],
+    "gitea": ["gitea==1.25.5"],
     "providers": [
         "terraform-provider-archive==2.7.1",
         "terraform-provider-aws==6.46.0",
@@ -37,6 +38,7 @@ TERRAFORM = ROOT / "terraform/bin/terraform"
 OLD_TERRAFORM = ROOT / "old-terraform/bin/terraform"
 SERVICES = ROOT / "services/bin"
 TOOLS = ROOT / "tools/bin"
+GITEA = ROOT / "gitea/bin/gitea"
 PLUGINS = ROOT / "providers/plugins"
 OLD_PLUGINS = ROOT / "old-providers/plugins"
 

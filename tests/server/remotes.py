@@ -1,37 +1,63 @@
-"""Real git servers on loopback: `git http-backend` behind TLS, and sshd."""
+"""Real git servers on loopback: `git http-backend` behind TLS, sshd and Gitea; and a proxy."""
 
 import base64
 import contextlib
 import getpass
 import os
+import select
 import signal
 import socket
 import ssl
 import subprocess
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
+
 from tests import programs
 from tests.support import free_port, until
 
+NAME = "estate.localhost"
+"""Another name of the https servers: programs use no proxy for 127.0.0.1."""
 
-@contextlib.contextmanager
-def https_server(folder, root, token):
-    """Serves the repositories in `root` to whoever has the token. Yields its URL and its CA's file."""
+
+def _certify(folder):
     key, certificate = folder / "tls.key", folder / "tls.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    names = ["-addext", f"subjectAltName=IP:127.0.0.1,DNS:{NAME}", "-keyout", key, "-out", certificate]
     subprocess.run([programs.SERVICES / "openssl", *request.split(), *names], check=True, capture_output=True)
+    return key, certificate
+
+
+@contextlib.contextmanager
+def https_server(folder, root, token, pages=None, seen=None):
+    """Serves the repositories in `root` to whoever has the token. Yields its URL and its CA's file.
+
+    `pages` are further answers by path, as `(body, header lines)`. `seen` collects the credentials shown.
+    """
+    key, certificate = _certify(folder)
 
     class Backend(BaseHTTPRequestHandler):
         def answer(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            given = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
-            if given.partition(":")[2] != token:
-                self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n')
+            scheme, _, given = self.headers.get("Authorization", "").partition(" ")
+            if scheme == "Basic":
+                given = base64.b64decode(given).decode().partition(":")[2]
+            if given and seen is not None:
+                seen.add(given)
+            if given != token and not self.path.startswith("/.well-known/"):
+                self.wfile.write(
+                    b'HTTP/1.0 401 Unauthorized\r\nContent-Length: 0\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n'
+                )
                 return
             path, _, query = self.path.partition("?")
+            if path in (pages or {}):
+                page, headers = pages[path]
+                head = ["HTTP/1.0 200 OK", f"Content-Length: {len(page)}", "Content-Type: application/json"]
+                self.wfile.write("\r\n".join([*head, *headers, "", page]).encode())
+                return
             env = {
                 "PATH": os.environ["PATH"],
                 "GIT_PROJECT_ROOT": str(root),
@@ -91,6 +117,82 @@ def ssh_server(folder):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGTERM)
         server.wait()
+
+
+def ssh_credential(folder):
+    """The `fetch` value that opens the `ssh_server` of this folder."""
+    return (folder / "user").read_text() + (folder / "known_hosts").read_text()
+
+
+@contextlib.contextmanager
+def proxy_server(*ports):
+    """Tunnels to these ports on loopback. Yields its address, and a list of `(target, authorization)`."""
+    tunnels = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            tunnels.append((self.path, self.headers.get("Proxy-Authorization")))
+            if (port := int(self.path.rpartition(":")[2])) not in ports:
+                self.send_error(403)
+                return
+            with socket.create_connection(("127.0.0.1", port)) as far, contextlib.suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                other = {far: self.connection, self.connection: far}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}", tunnels
+        finally:
+            server.shutdown()
+
+
+@contextlib.contextmanager
+def gitea_server():
+    """Gitea with LFS, and the user `adm`.
+
+    Yields its https URL, its ssh URL, the user's token and its CA's file.
+    """
+    web, ssh = free_port(), free_port()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        key, certificate = _certify(folder)
+        (folder / "app.ini").write_text(
+            f"WORK_PATH = {folder}\n[server]\nPROTOCOL = https\nCERT_FILE = {certificate}\nKEY_FILE = {key}\n"
+            f"HTTP_ADDR = 127.0.0.1\nHTTP_PORT = {web}\nROOT_URL = https://127.0.0.1:{web}/\n"
+            f"START_SSH_SERVER = true\nSSH_LISTEN_HOST = 127.0.0.1\nSSH_PORT = {ssh}\n"
+            f"BUILTIN_SSH_SERVER_USER = git\nSSH_SERVER_HOST_KEYS = {key}\n"
+            "LFS_START_SERVER = true\nOFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\n"
+            "[security]\nINSTALL_LOCK = true\n"
+            "[cron.update_checker]\nENABLED = false\n[actions]\nENABLED = false\n"
+        )
+        options = {"cwd": folder, "env": {"PATH": os.environ["PATH"], "HOME": name, "USER": "git"}}
+        if os.getuid() == 0:  # which Gitea refuses
+            options |= {"user": 65534, "group": 65534, "extra_groups": []}
+            for path in (folder, *folder.iterdir()):
+                os.chown(path, 65534, 65534)
+        gitea = [programs.GITEA, "-c", folder / "app.ini"]
+        create = "admin user create --username adm --random-password --email adm@example.invalid"
+        subprocess.check_output([*gitea, "migrate"], **options)
+        said = subprocess.check_output(
+            [*gitea, *create.split(), "--must-change-password=false", "--access-token"], text=True, **options
+        )
+        token = next(line.split()[-1] for line in said.splitlines() if "Access token" in line)
+        url = f"https://127.0.0.1:{web}"
+
+        def ready():
+            assert server.poll() is None, "Gitea did not start"
+            with contextlib.suppress(httpx.TransportError):
+                return httpx.get(f"{url}/api/healthz", verify=False).is_success
+
+        with subprocess.Popen([*gitea, "web"], **options) as server:
+            try:
+                until(ready)
+                yield url, f"ssh://git@127.0.0.1:{ssh}", token, certificate
+            finally:
+                server.kill()
 
 
 def _privilege_separation(folder):

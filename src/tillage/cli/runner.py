@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import click
 
@@ -18,9 +18,28 @@ if TYPE_CHECKING:
     from tillage.runner.loop import Runner
 
 
+class RunnerOptions(TypedDict):
+    slots: int | None
+    unconfined: bool
+    pass_env: tuple[str, ...]
+    expose: tuple[Path, ...]
+    tool: tuple[str, ...]
+    engine_option: tuple[str, ...]
+
+
 def runner_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--pass-env", metavar="NAME", multiple=True, help="Give every run this variable."),
+        click.option(
+            "--expose",
+            type=click.Path(path_type=Path),
+            multiple=True,
+            help="Let every run read this file or folder, at the same path.",
+        ),
+        click.option(
+            "--tool", metavar="PATH|NAME", multiple=True, help="Put this program on every run's PATH."
+        ),
+        click.option("--engine-option", metavar="OPTION", multiple=True, help="Such as -parallelism=30."),
         click.option("--unconfined", is_flag=True, help="Let runs read and write all that this user can."),
         click.option(
             "--slots", type=click.IntRange(1, 256), help="Runs at once. Default: two for each core."
@@ -34,15 +53,23 @@ def build_runner(
     url: str,
     token: str,
     folder: Path,
-    *,
-    slots: int | None,
-    unconfined: bool,
-    pass_env: tuple[str, ...],
+    options: RunnerOptions,
     hidden: tuple[Path, ...] = (),
 ) -> "Runner":
     from tillage.runner.loop import Runner
 
-    return Runner(url, token, RunnerSettings(folder, slots or DEFAULT_SLOTS, unconfined, pass_env, hidden))
+    settings = RunnerSettings(
+        folder,
+        slots=options["slots"] or DEFAULT_SLOTS,
+        unconfined=options["unconfined"],
+        pass_env=options["pass_env"],
+        hidden=hidden,
+        expose=options["expose"],
+        tools=options["tool"],
+        engine_options=options["engine_option"],
+        server_url=url,
+    )
+    return Runner(url, token, settings)
 
 
 @click.command()
@@ -54,13 +81,13 @@ def build_runner(
     help="Holds running jobs. Keep it across restarts.",
 )
 @runner_options
-def runner(data: Path, slots: int | None, unconfined: bool, pass_env: tuple[str, ...]) -> None:
+def runner(data: Path, **options: Unpack[RunnerOptions]) -> None:
     """Execute the runs of the server at TILLAGE_URL, with the runner token in TILLAGE_TOKEN."""
     url, token = os.environ.get("TILLAGE_URL"), os.environ.get("TILLAGE_TOKEN")
     if not url or not token:
         raise UsageError("set TILLAGE_URL, and TILLAGE_TOKEN to a token made with `--role runner`")
     configure_logging()
-    worker = build_runner(url, token, data, slots=slots, unconfined=unconfined, pass_env=pass_env)
+    worker = build_runner(url, token, data, options)
     stopping = watch_signals(worker)
     worker.start()
     click.echo(f"Taking runs from {url}", err=True)

@@ -3,10 +3,11 @@
 import contextlib
 import os
 from pathlib import Path
+from typing import Unpack
 
 import click
 
-from tillage.cli.runner import build_runner, configure_logging, runner_options, watch_signals
+from tillage.cli.runner import RunnerOptions, build_runner, configure_logging, runner_options, watch_signals
 from tillage.errors import TillageError, UsageError
 
 
@@ -30,17 +31,15 @@ def serve(
     listen: str,
     behind_proxy: bool,
     no_runner: bool,
-    slots: int | None,
-    unconfined: bool,
-    pass_env: tuple[str, ...],
+    **options: Unpack[RunnerOptions],
 ) -> None:
     """Start the server. SIGTERM or Ctrl-C lets applies finish; a second one stops them gracefully."""
     from tillage.server import listener
     from tillage.server.server import Server
     from tillage.server.settings import Settings
 
-    if no_runner and (slots is not None or unconfined or pass_env):
-        raise UsageError("--slots, --unconfined and --pass-env are for the runner that --no-runner turns off")
+    if no_runner and (given := [f"--{name.replace('_', '-')}" for name, value in options.items() if value]):
+        raise UsageError(f"{', '.join(given)}: that is for the runner that --no-runner turns off")
     configure_logging()
     with contextlib.ExitStack() as opened:
         server = opened.enter_context(
@@ -51,9 +50,7 @@ def serve(
         runner = None
         if not no_runner:
             token, folder = server.tokens.builtin_runner_token, data / "runner"
-            runner = build_runner(
-                url, token, folder, slots=slots, unconfined=unconfined, pass_env=pass_env, hidden=(data,)
-            )
+            runner = build_runner(url, token, folder, options, hidden=(data,))
         stopping = watch_signals(runner)
         server.start(socket, lambda token: click.echo(f"Administrator's token, shown only now: {token}"))
         if runner is not None:

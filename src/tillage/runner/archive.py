@@ -11,10 +11,13 @@ from tillage.errors import TillageError
 MAX_BYTES = 2 << 30
 MAX_FILES = 500_000
 _LFS = b"version https://git-lfs"
+_CAUSE = "TILLAGE.cause"
 
 
-def unpack(archive: IO[bytes], folder: Path) -> list[str]:
-    """Unpack into an empty folder. Returns the paths that git left hollow: submodules and LFS pointers.
+def unpack(archive: IO[bytes], folder: Path, causes: dict[str, str] | None = None) -> list[str]:
+    """Unpack into an empty folder. Returns the paths that are hollow: submodules and LFS pointers.
+
+    `causes` receives, by path, why the server could not fetch them.
 
     Links are made last, so that nothing is ever written through one. They may point anywhere, which
     `tarfile`'s own safe filter would refuse.
@@ -29,6 +32,8 @@ def unpack(archive: IO[bytes], folder: Path) -> list[str]:
                 if name.is_absolute() or ".." in name.parts:
                     raise TillageError(f"the source holds the path {member.name!r}, which leaves its folder")
                 hollow.discard(str(name.parent))
+                if causes is not None and _CAUSE in member.pax_headers:
+                    causes[str(name)] = member.pax_headers[_CAUSE]
                 path = folder / name
                 if member.issym():
                     links.append((path, member.linkname))

@@ -1,36 +1,49 @@
 """What a run's processes are given: a site and an environment, and nothing of the runner's own."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from tillage.engine.cache import cache_dir
+from tillage.engine.inputs import RESERVED
+from tillage.engine.options import parse
 from tillage.errors import TillageError, UsageError
+from tillage.runner import exposure, network
 from tillage.runner.settings import RunnerSettings
 from tillage.sandbox.bubblewrap import Bubblewrap, Confined
 from tillage.sandbox.site import Site
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# These would point every stack at one state, or change which plan is made or applied.
-_RESERVED = ("TILLAGE_", "TF_WORKSPACE", "TF_DATA_DIR", "TF_CLI_ARGS", "TF_REATTACH", "TF_HTTP_ADDRESS")
+# Any other option could change what is planned, or is not known to both engines.
+_TUNING = re.compile(r"-parallelism=[1-9][0-9]*|-lock-timeout=([0-9]+(ms|s|m|h))+|-compact-warnings")
 
 
 class Confinement:
     def __init__(self, settings: RunnerSettings) -> None:
         for name in settings.pass_env:
-            if name.startswith(_RESERVED):
+            if name.startswith(RESERVED):
                 raise UsageError(f"--pass-env {name}: this variable cannot be given to runs")
             if name not in os.environ:
                 raise UsageError(f"--pass-env {name}: it is not set in the runner's environment")
-        self.engine_options: tuple[str, ...] = ()
-        self.secrets: tuple[str, ...] = ()
         self._passed = {name: os.environ[name] for name in settings.pass_env}
+        self._proxies = network.proxies(os.environ, settings.server_url)
+        self.secrets = network.passwords(self._proxies) + network.passwords(self._passed)
+        self.engine_options = _tuning(settings.engine_options)
         # The engine must trust the server, which holds its state, as the runner does.
         authorities = os.environ.get("SSL_CERT_FILE", "")
-        self._authorities = authorities if os.path.isfile(authorities) else None
-        self._bubblewrap = None if settings.unconfined else _working_bubblewrap(settings)
+        self._authorities = Path(authorities) if os.path.isfile(authorities) else None
+        private = (*settings.hidden, settings.folder, cache_dir())
+        exposed = [exposure.exposed(path, private) for path in settings.expose]
+        self._tools: dict[str, Path] = {}
+        for given in settings.tools:
+            if (name := Path(given).name) in self._tools:
+                raise UsageError(f"--tool {given}: another tool is already named {name}")
+            self._tools[name], needed = exposure.tool(given, private)
+            exposed += needed
+        self._bubblewrap = None if settings.unconfined else _working_bubblewrap(private, exposed)
 
     @property
     def passed(self) -> dict[str, str]:
@@ -39,23 +52,38 @@ class Confinement:
     def site(self, source: Path, tmp: Path, scratch: Path, hold: Sequence[int]) -> Site:
         (scratch / "home").mkdir()
         if self._authorities:
-            shutil.copyfile(self._authorities, scratch / "ca.pem")
+            (scratch / "ca.pem").write_bytes(network.bundle(self._authorities))
+        for name, program in self._tools.items():
+            (scratch / "tools").mkdir(exist_ok=True)
+            (scratch / "tools" / name).symlink_to(program)
         if self._bubblewrap:
             return Confined(self._bubblewrap, source, scratch, tmp, hold=hold)
         return Site(source, scratch, hold=hold)
 
     def environment(self, site: Site) -> dict[str, str]:
         path = _SYSTEM_PATH if site.confined else os.environ.get("PATH", _SYSTEM_PATH)
+        scratch = site.inside(site.scratch)
         return {
-            "PATH": path,
-            "HOME": str(site.inside(site.scratch / "home")),
+            "PATH": f"{scratch}/tools:{path}" if self._tools else path,
+            "HOME": str(scratch / "home"),
             "LANG": "C.UTF-8",
+            **self._proxies,
             **self._passed,
-            **({"SSL_CERT_FILE": str(site.inside(site.scratch / "ca.pem"))} if self._authorities else {}),
+            **(dict.fromkeys(network.AUTHORITIES, str(scratch / "ca.pem")) if self._authorities else {}),
         }
 
 
-def _working_bubblewrap(settings: RunnerSettings) -> Bubblewrap:
+def _tuning(given: Sequence[str]) -> tuple[str, ...]:
+    for option in given:
+        if not _TUNING.fullmatch(option):
+            raise UsageError(
+                f"--engine-option {option.partition('=')[0]}: a runner takes only -parallelism=N, "
+                "-lock-timeout=DURATION and -compact-warnings, which cannot change what is planned"
+            )
+    return tuple(parse(given).plan)
+
+
+def _working_bubblewrap(private: Sequence[Path], exposed: Sequence[Path]) -> Bubblewrap:
     try:
         if sys.platform != "linux":
             raise TillageError("that needs Linux")
@@ -63,7 +91,7 @@ def _working_bubblewrap(settings: RunnerSettings) -> Bubblewrap:
             from tillage.engine.install.conda import fetch_program
 
             program = str(fetch_program("bubblewrap", "bwrap", cache_dir()))
-        bubblewrap = Bubblewrap(Path(program), (*settings.hidden, settings.folder, cache_dir(), Path.home()))
+        bubblewrap = Bubblewrap(Path(program), (*private, Path.home()), exposed)
         bubblewrap.check()
     except (TillageError, OSError) as error:
         raise TillageError(

@@ -14,3 +14,8 @@ class RunnerSettings:
     pass_env: tuple[str, ...] = ()
     hidden: tuple[Path, ...] = ()
     """Folders that runs must not see, even if they lie among the system's."""
+    expose: tuple[Path, ...] = ()
+    tools: tuple[str, ...] = ()
+    engine_options: tuple[str, ...] = ()
+    server_url: str = ""
+    """Runs reach it without the proxy."""

@@ -17,7 +17,9 @@ from tillage.errors import TillageError
 from tillage.sandbox.process import Process
 from tillage.sandbox.site import Launch, Site, scratch_folder
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+# Nothing can be shown at its own path below these: bubblewrap would follow the links that a run left.
+OWN = ("/tmp", "/tillage", "/proc")
 # Named one by one: a runner started as root could otherwise read /etc/shadow and private keys.
 _SETTINGS = (
     "alternatives",
@@ -50,11 +52,13 @@ class Bubblewrap:
     program: Path
     hidden: Sequence[Path] = ()
     """Folders to cover up if they lie below a system folder, as /usr/local/var/tillage would."""
+    exposed: Sequence[Path] = ()
+    """Shown read-only, each at its own path."""
 
     def arguments(self) -> list[str]:
         argv = [str(self.program), "--unshare-all", "--share-net", "--hostname", "tillage"]
         argv += ["--cap-drop", "ALL", "--new-session", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"]
-        for folder in _SYSTEM:
+        for folder in SYSTEM:
             if os.path.islink(folder):
                 argv += ["--symlink", os.readlink(folder), folder]
             else:
@@ -62,8 +66,11 @@ class Bubblewrap:
         for name in _SETTINGS:
             argv += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
         for path in (path.resolve() for path in self.hidden):
-            if path.is_dir() and any(path.is_relative_to(folder) for folder in _SYSTEM):
+            if path.is_dir() and any(path.is_relative_to(folder) for folder in SYSTEM):
                 argv += ["--tmpfs", str(path)]
+        for path in sorted(self.exposed):
+            if not any(folder in self.exposed for folder in path.parents):
+                argv += ["--ro-bind", str(path), str(path)]
         return argv
 
     def check(self) -> None:

@@ -1,0 +1,156 @@
+"""A run's source holds its submodules and LFS files, fetched with no more than the project may use."""
+
+import hashlib
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.server.remotes import NAME, gitea_server, https_server, proxy_server, ssh_credential, ssh_server
+from tests.support import commit, git, write
+from tillage.runner import archive
+from tillage.server.projects.mirrors import Mirrors
+from tillage.server.projects.remote import Remote
+
+LFS = {".gitattributes": "*.bin filter=lfs -text\n"}
+
+
+@pytest.fixture
+def check_out(tmp_path, monkeypatch):
+    """Returns the folder that a runner would have, and why each hollow path is so."""
+    monkeypatch.delenv("GIT_SSL_CAINFO", raising=False)
+    mirrors = Mirrors(tmp_path / "mirrors", 30)
+
+    def check_out(url, token=None, credentials=None):
+        remote, folder, causes = Remote(str(url), "main", token), Path(tempfile.mkdtemp(dir=tmp_path)), {}
+        with mirrors.archive(remote, mirrors.fetch(remote).id, credentials or {}) as tar:
+            tar.seek(0)
+            assert archive.unpack(tar, folder, causes) == sorted(causes)
+        return folder, causes
+
+    return check_out
+
+
+def pin(repository, submodules, files=None):
+    """Commit submodules, given as `{path: (url, commit)}`."""
+    listing = "".join(f'[submodule "{p}"]\npath = {p}\nurl = {url}\n' for p, (url, _) in submodules.items())
+    commit(repository, {".gitmodules": listing, **(files or {})})
+    for path, (_, pinned) in submodules.items():
+        git(repository, "update-index", "--add", "--cacheinfo", f"160000,{pinned},{path}")
+    git(repository, "commit", "-m", "Pin")
+    return git(repository, "rev-parse", "HEAD")
+
+
+def pointer(content):
+    oid = hashlib.sha256(content.encode()).hexdigest()
+    return oid, f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(content)}\n"
+
+
+def test_nested_relative_submodules_come_at_their_pinned_commits(tmp_path, check_out, monkeypatch):
+    old = commit(tmp_path / "org/inner", {"main.tf": "old", "d" * 120: "long"})
+    commit(tmp_path / "org/inner", {"main.tf": "new"})
+    middle = pin(tmp_path / "org/middle", {"inner": ("../inner", old)})
+    pin(tmp_path / "org/top", {"lib/middle": ("../middle", middle), "lost": ("../inner", "1" * 40)})
+    with https_server(tmp_path, tmp_path, "forge") as (url, certificate):
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        folder, causes = check_out(f"{url}/org/top", "forge")
+    assert (folder / "lib/middle/inner/main.tf").read_text() == "old"
+    assert (folder / "lib/middle/inner" / ("d" * 120)).read_text() == "long"
+    assert list(causes) == ["lost"]
+    assert "does not have the commit" in causes["lost"]
+
+
+def test_another_host_gets_only_its_own_credential(tmp_path, check_out, monkeypatch):
+    pinned, seen = commit(tmp_path / "other/lib", {"main.tf": "lib"}), set()
+    with (
+        https_server(tmp_path, tmp_path, "forge") as (url, ours),
+        https_server(tmp_path / "other", tmp_path / "other", "theirs", seen=seen) as (other, theirs),
+    ):
+        netrc = "default login me password ambient"
+        write(tmp_path, {"both.pem": ours.read_text() + theirs.read_text(), "home/.netrc": netrc})
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "both.pem"))
+        monkeypatch.setenv("HOME", str(tmp_path / "home"))
+        pin(tmp_path / "top", {"lib": (f"{other}/lib", pinned)})
+        host = other.removeprefix("https://")
+        folder, _ = check_out(f"{url}/top", "forge", {host: "me:theirs"})
+        assert (folder / "lib/main.tf").read_text() == "lib"
+        # It is cached now, but not for a stack without the credential.
+        _, causes = check_out(f"{url}/top", "forge")
+    assert f"no fetch credential for {host}" in causes["lib"]
+    assert seen == {"theirs"}
+
+
+def test_a_submodule_gets_neither_the_servers_files_nor_its_ssh_identity(tmp_path, check_out, monkeypatch):
+    lib = tmp_path / "lib"
+    pinned = commit(lib, {"main.tf": "lib"})
+    urls = {"sibling": "../lib", "path": lib, "file": f"file://{lib}", "ext": "ext::true"}
+    pin(tmp_path / "top", {name: (url, pinned) for name, url in urls.items()})
+    with ssh_server(tmp_path) as (url, command):
+        monkeypatch.setenv("GIT_SSH_COMMAND", command)
+        top, host = f"{url}{tmp_path}/top", url.partition("@")[2]
+        assert "no fetch credential" in check_out(top)[1]["sibling"]
+        unverified = check_out(top, None, {host: (tmp_path / "user").read_text()})[1]
+        assert "Host key verification failed" in unverified["sibling"]
+        folder, causes = check_out(top, None, {host: ssh_credential(tmp_path)})
+    assert (folder / "sibling/main.tf").read_text() == "lib"
+    assert sorted(causes) == ["ext", "file", "path"]
+    assert "may not name a path on the server" in causes["file"]
+
+
+def test_lfs_files_come_from_gitea_over_https_and_ssh(tmp_path, check_out, monkeypatch):
+    top = tmp_path / "top"
+    commit(top, LFS)
+    git(top, "lfs", "install", "--local")
+    commit(top, {"app/big.bin": b"\0big" * 1000})
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
+    with gitea_server() as (url, ssh, token, certificate):
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        remote, created = f"{url}/adm/top.git", {"name": "top", "private": True}
+        httpx.post(f"{url}/api/v1/user/repos", json=created, auth=("adm", token)).raise_for_status()
+        git(
+            top,
+            "-c",
+            f"http.sslCAInfo={certificate}",
+            "push",
+            remote.replace("//", f"//adm:{token}@"),
+            "main",
+        )
+        key = {"title": "key", "key": (tmp_path / "key.pub").read_text()}
+        httpx.post(f"{url}/api/v1/user/keys", json=key, auth=("adm", token)).raise_for_status()
+        options = f"-o StrictHostKeyChecking=accept-new -o UserKnownHostsFile={tmp_path}/hosts"
+        monkeypatch.setenv("GIT_SSH_COMMAND", f"ssh -F none -i {tmp_path}/key {options}")
+        for where, secret in ((remote, token), (f"{ssh}/adm/top.git", None), (top, None)):
+            folder, causes = check_out(where, secret)
+            assert not causes
+            assert (folder / "app/big.bin").read_bytes() == b"\0big" * 1000
+
+
+def test_lfs_files_are_verified_and_cached_and_come_through_the_proxy(tmp_path, check_out, monkeypatch):
+    (good, a), (bad, b), (gone, c) = map(pointer, ("good", "true", "gone"))
+    commit(tmp_path / "top", {**LFS, "good.bin": a, "bad.bin": b, "gone.bin": c})
+    pages = {"/good": ("good", []), "/bad": ("fake", [])}
+    with (
+        https_server(tmp_path, tmp_path, "forge", pages) as (url, certificate),
+        proxy_server(int(url.rpartition(":")[2])) as (proxy, tunnels),
+    ):
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        monkeypatch.setenv("https_proxy", f"http://{proxy}")
+        url = url.replace("127.0.0.1", NAME)
+        objects = [
+            {"oid": good, "actions": {"download": {"href": f"{url}/good"}}},
+            {"oid": bad, "actions": {"download": {"href": f"{url}/bad"}}},
+            {"oid": gone, "error": {"code": 404, "message": "Not Found"}},
+        ]
+        pages["/top.git/info/lfs/objects/batch"] = json.dumps({"objects": objects}), []
+        check_out(f"{url}/top", "forge")
+        pages["/good"] = "evil", []
+        folder, causes = check_out(f"{url}/top", "forge")
+    assert (folder / "good.bin").read_text() == "good"
+    assert causes == {
+        "bad.bin": "what the LFS server sent does not match the file's pointer",
+        "gone.bin": "the LFS server says: Not Found",
+    }
+    assert {target for target, _ in tunnels} == {url.removeprefix("https://")}
