@@ -42,7 +42,7 @@ def providers(project: str, name: str, patterns: tuple[str, ...], stacks: str | 
 @click.option("--warn", is_flag=True, help="Only warn of what it denies.")
 def policy(project: str, name: str, folder: Path, warn: bool, stacks: str | None, as_json: bool) -> None:
     """Upload a folder of Rego, which every plan must pass."""
-    from tillage.engine.policy.source import _files as policy_files
+    from tillage.engine.policy.source import policy_files
     from tillage.hcl.tree import DiskTree
 
     files = policy_files(DiskTree(folder), ".")

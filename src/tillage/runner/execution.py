@@ -104,7 +104,7 @@ class Execution:
         folder, engine = desk.source / manifest.folder, self._engine(None)
         root = read_module(self._tree, manifest.folder, engine.name)
         with self._session(
-            folder, engine, root, manifest.kept_by, loan, Rules(), ["-lock-timeout=1m"]
+            folder, engine, root, manifest.kept_by, loan, loan.rules, ["-lock-timeout=1m"]
         ) as opened:
             if opened.inputs != manifest.inputs:
                 return Ended(outcome="stale", error="a variable has changed since the plan was made")

@@ -2,7 +2,7 @@
 
 from tillage.engine.policy.rules import Policy, Rules
 from tillage.errors import UsageError
-from tillage.hcl.stacks import CONFIG_FILE, ruling_stacks
+from tillage.hcl.stacks import ruling_stacks
 from tillage.hcl.tree import Kind, Tree, child, lineage, resolve
 
 MAX_BYTES = 4 << 20
@@ -20,15 +20,15 @@ def rules_of(tree: Tree, stack_name: str, path: str) -> Rules:
     return Rules(
         tuple(dict.fromkeys(pattern for stack in stacks for pattern in stack.protect)),
         tuple(dict.fromkeys(allowed for stack in stacks for allowed in stack.providers)),
-        tuple(Policy(folder, _files(tree, folder), blocks) for folder, blocks in blocking.items()),
+        tuple(Policy(folder, policy_files(tree, folder), blocks) for folder, blocks in blocking.items()),
     )
 
 
-def _files(tree: Tree, folder: str) -> dict[str, str]:
+def policy_files(tree: Tree, folder: str) -> dict[str, str]:
     """Empty for a missing folder, which makes a policy that cannot run."""
 
     def refusal(problem: str) -> UsageError:
-        return UsageError(f"{CONFIG_FILE}: the policy folder {folder} {problem}")
+        return UsageError(f"the policy folder {folder} {problem}")
 
     def located(path: str) -> str:
         real = resolve(tree, path).path

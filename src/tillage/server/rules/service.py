@@ -9,7 +9,9 @@ import sqlalchemy as sa
 
 from tillage.api import rules as api
 from tillage.api.model import Page, Paging
+from tillage.engine.policy import protection, providers
 from tillage.engine.policy.rules import Policy, Rules
+from tillage.engine.policy.source import SUFFIXES
 from tillage.errors import UsageError
 from tillage.hcl.globs import matches
 from tillage.server.access.actor import Actor
@@ -88,9 +90,12 @@ def _check(new: api.NewRule) -> None:
     if new.kind != "policy":
         if not new.patterns or new.files or not new.blocking:
             raise UsageError(f"a rule of the kind {new.kind} has patterns and no files, and always blocks")
+        (protection if new.kind == "protect" else providers).validate(new.patterns)
         return
     if new.patterns or not any(name.endswith(".rego") for name in new.files):
         raise UsageError("a policy has at least one .rego file, and no patterns")
+    if not all(name.lower().endswith(SUFFIXES) for name in new.files):
+        raise UsageError(f"a policy's files end in {', '.join(SUFFIXES)}")
     if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in new.files):
         raise UsageError("a policy's files must lie within its folder")
     if sum(len(text.encode()) for text in new.files.values()) > api.MAX_POLICY_BYTES:
