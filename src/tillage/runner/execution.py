@@ -42,6 +42,7 @@ from tillage.runner.desk import Desk, Entry
 from tillage.runner.state_copy import StateCopy
 from tillage.sandbox.site import scratch_folder
 
+_LOOKED_INTO = 10
 _ERRORED = "errored.tfstate"
 _STALE = re.compile(r"Error: Saved plan (is stale|does not match the given state)")
 
@@ -213,19 +214,23 @@ class Execution:
 
     def _check_out(self) -> Path:
         desk = self.desk
-        hollow = self._download("source", desk.source)
+        causes: dict[str, str] = {}
+        hollow = self._download("source", desk.source, causes)
         desk.tmp.mkdir()
         folder = (desk.source / self.job.path).resolve()
         if not folder.is_relative_to(desk.source):
             raise TillageError(f"{self.job.path} leads outside the repository")
-        tree = self._tree
-        if hollow and any(stack.name == self.job.stack for stack in affected(tree, tree, hollow)):
+        if hollow and self._may_read(hollow):
+            path = next((path for path in hollow[:_LOOKED_INTO] if self._may_read([path])), hollow[0])
             raise TillageError(
-                f"the stack may read a git submodule or LFS file ({', '.join(hollow[:3])}), "
-                "which could not be fetched"
+                f"the stack may read {path}, a git submodule or LFS file that could not be fetched"
+                + (f": {causes[path]}" if path in causes else "")
             )
         backend.discard(folder / ".terraform")
         return folder
+
+    def _may_read(self, paths: list[str]) -> bool:
+        return any(stack.name == self.job.stack for stack in affected(self._tree, self._tree, paths))
 
     def _choose(self) -> tuple[Engine, Configuration]:
         job, pinned = self.job, self.job.pinned_engine
@@ -286,11 +291,11 @@ class Execution:
     def _fetch_state(self) -> bytes:
         return patiently(lambda: self.client.read_state(self.job), lambda: self.stop.requested)
 
-    def _download(self, what: str, folder: Path) -> list[str]:
+    def _download(self, what: str, folder: Path, causes: dict[str, str] | None = None) -> list[str]:
         folder.mkdir(parents=True)
         with tempfile.TemporaryFile(dir=folder) as file:
             patiently(lambda: self.client.download(self.job, what, file), lambda: self.stop.requested)
-            return archive.unpack(file, folder)
+            return archive.unpack(file, folder, causes)
 
     def _upload(self, opened: _Opened) -> None:
         bundle, session, workdir = self.desk.bundle, opened.session, opened.workdir

@@ -1,6 +1,7 @@
 """One bare mirror for each repository. Mirrors are a cache: a deleted one is fetched again."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,13 @@ class Mirrors:
         line = self._read(remote, "rev-list", "-1", "--no-commit-header", "--format=%H %s", ref, "--")
         commit, _, subject = line.rstrip("\n").partition(" ")
         return Commit(commit, subject[:200])
+
+    def ref(self, remote: Remote) -> str:
+        """The full name of the tracked branch, which a run's identity carries."""
+        if remote.branch:
+            return f"refs/heads/{remote.branch}"
+        listing = self._read(remote, "ls-remote", "--symref", "--", remote.url, "HEAD")
+        return found[1] if (found := re.search(r"^ref: (\S+)\tHEAD$", listing, re.MULTILINE)) else "HEAD"
 
     def descends(self, remote: Remote, old: str, new: str) -> bool:
         """False after a force push, and when the old commit is gone."""

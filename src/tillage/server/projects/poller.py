@@ -29,6 +29,7 @@ _log = structlog.get_logger()
 @dataclass(frozen=True)
 class _Reading:
     commit: Commit
+    ref: str
     stacks: dict[str, Code]
     affected: frozenset[str]
     authors: frozenset[str]
@@ -125,9 +126,8 @@ class Poller:
             if blobs.get_text(tx, project.error_blob) != error:
                 blobs.put_text(tx, project.error_blob, error)
             if reading is not None:
-                ref = f"refs/heads/{remote.branch}" if remote.branch else "HEAD"
                 project = tx.change(
-                    project, commit=reading.commit.id, ref=ref, subject=reading.commit.subject
+                    project, commit=reading.commit.id, ref=reading.ref, subject=reading.commit.subject
                 )
                 sync(tx, project, reading.stacks, reading.affected, reading.authors)
         return True
@@ -144,4 +144,6 @@ class Poller:
                     touched = affected(old_tree, tree, changed_paths(mirror, old, head.id))
         stacks = {stack.name: Code.model_validate(stack, from_attributes=True) for stack in found}
         authors = self._mirrors.authors(remote, old, head.id)
-        return _Reading(head, stacks, frozenset(stack.name for stack in touched), authors)
+        return _Reading(
+            head, self._mirrors.ref(remote), stacks, frozenset(stack.name for stack in touched), authors
+        )
