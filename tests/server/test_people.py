@@ -111,6 +111,20 @@ def test_an_author_cannot_approve_even_after_another_commits_on_top(
         cem.approve(run)
 
 
+def test_the_author_of_a_renamed_folder_cannot_approve_it_after_the_move(
+    project, client, runner, person, monkeypatch
+):
+    ann = person("ann@example.invalid")
+    client.add_grant("applier", project=project.name, user=ann.name)
+    project.applying({"app/main.tf": module()}).apply()
+    client.update_project(project.name, separate_approver=True)
+    monkeypatch.setenv("GIT_AUTHOR_EMAIL", "ann@example.invalid")
+    project.push({"app/main.tf": None, "web/main.tf": module(2)})
+    client.move_stack(project.name, "app", "web")
+    with pytest.raises(RefusedError, match="wrote"):
+        ann.approve(runner.claim().plan("create").run_id)
+
+
 def test_a_token_expires(project, site):
     assert (
         site.client.create_token("usual", "viewer", project=project.name).expires_at.year

@@ -51,12 +51,51 @@ def test_no_mistake_looks_like_an_empty_state_or_is_redirected(project, site):
         (f"{base}/prod//app", ADMIN, 400),
         (f"/api/v4/projects/group/{project.name}/terraform/state/app", ADMIN, 400),
         ("/api/v1/stacks/1/state/", ADMIN, 400),
+        (f"{site.url}/{base}/app", ADMIN, 400),
+        (f"/api/v1{base}/app", ADMIN, 400),
+        (f"{base.replace('v4', 'v1')}/app", ADMIN, 400),
+        (f"{base.removeprefix('/api/v4')}/app", ADMIN, 400),
+        ("/api/v1/stacks//state", ADMIN, 400),
+        ("/api/v1/stacks/1/state.tfstate", ADMIN, 400),
         (f"{base}/a%00b", ADMIN, 400),
         (f"{base}/%FF", ADMIN, 400),
     ]:
         backend = Backend(site.http, path, token)
         for response in (backend.read(), backend.write(state())):
             assert (path, response.status_code, bool(response.json()["detail"])) == (path, status, True)
+
+
+def test_a_name_that_reads_as_a_version_is_neither_empty_nor_written(project, site):
+    backend = Backend(site.http, project.state("api").path + "/versions/2", ADMIN)
+    answers = (backend.read(), backend.lock(), backend.write(state()))
+    assert [each.status_code for each in answers] == [409, 400, 400]
+    assert site.http.delete(backend.path, auth=backend.auth).status_code == 404
+
+
+def test_a_former_name_does_not_look_empty_while_its_folder_remains(project, client):
+    project.applying({"app/main.tf": module()}).apply()
+    client.move_stack(project.name, "app", "web")
+    project.push({"README": "the folder has not moved yet"})
+    assert project.state().read().status_code == 410
+
+
+def test_a_stranger_cannot_tell_which_projects_exist(project, site):
+    client = site.client
+    stranger = client.create_token("t", "admin", project=client.create_project(f"{project.name}-2").name)
+    there, missing = (
+        Backend(site.http, f"/api/v4/projects/{name}/terraform/state/app", stranger.secret).read()
+        for name in (project.name, "missing")
+    )
+    assert (there.status_code, there.text) == (403, missing.text)
+
+
+def test_a_write_whose_lock_was_taken_away_for_a_move_is_kept(project, client):
+    project.state().write(state())
+    project.state("web").lock()
+    client.unlock_stack(project.name, "web")
+    client.move_stack(project.name, "app", "web")
+    assert project.state("web").write(state(5), "L").status_code == 409
+    assert [each.serial for each in client.rescued_states(project.name, "web")] == [5]
 
 
 def test_one_of_many_lockers_wins(project):

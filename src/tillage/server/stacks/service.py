@@ -12,7 +12,7 @@ from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
-from tillage.server.db.tables import former_names, leases, rescued_states, runs, stacks
+from tillage.server.db.tables import broken_locks, former_names, leases, rescued_states, runs, stacks
 from tillage.server.projects.records import Project, named_project
 from tillage.server.runs import queue
 from tillage.server.stacks.records import Stack, named_stack, permitted_stack, set_code, visible_to
@@ -56,6 +56,7 @@ class Stacks:
             if newcomer := named_stack(tx, project.id, name):
                 _set_aside(tx, newcomer, reason)
                 _absorb(tx, stack, newcomer)
+                stack = tx.change(stack, authors=tuple(sorted({*stack.authors, *newcomer.authors})))
                 code = newcomer.code if newcomer.active else None
             note(tx, actor, "stack.move", project.id, stack.name, f"to {name}")
             former = (former_names.c.project_id == project.id, former_names.c.name.in_((stack.name, name)))
@@ -90,7 +91,7 @@ def _absorb(tx: Tx, stack: Stack, newcomer: Stack) -> None:
         or rescued
     ):
         raise RefusedError(f"{newcomer.name} has a state of its own, which the move would lose")
-    for table in (runs, leases, former_names):
+    for table in (runs, leases, former_names, broken_locks):
         tx.execute(table.update().where(table.c.stack_id == newcomer.id).values(stack_id=stack.id))
     blobs.delete(tx, newcomer.providers_blob)
     tx.execute(sa.delete(stacks).where(stacks.c.id == newcomer.id))

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from tillage.api.stacks import Lock
 from tillage.api.tokens import Role
+from tillage.errors import RefusedError
 from tillage.server.access.actor import Actor
 from tillage.server.audit.trail import note
 from tillage.server.db import blobs
@@ -72,7 +73,9 @@ class StateBackend:
             opened = _open(tx, actor, address, role, lock=False)
         actor.require(role, opened.project_id, opened.name)
         if opened.stack is None:
-            raise NotFoundError(f"there is no state {opened.name!r}")
+            # Deletions get GitLab's 404. Reads must not: an engine would take it for an empty state.
+            missing = NotFoundError if role == "applier" else RefusedError
+            raise missing(f"there is no state {opened.name!r}")
         return opened.stack.id
 
     def read(self, actor: Actor, address: Address) -> blobs.Blob | bytes | None:
@@ -89,6 +92,9 @@ class StateBackend:
             if lease is not None and lease.phase == "plan" and not lease.state_read:
                 tx.change(lease, state_version=stack.state_version, state_read=True)
             if stack.state_version == 0:
+                if lease is None and isinstance(address, Named) and not stack.accepted:
+                    # A poll makes a stack anew for a folder that has yet to follow its moved state.
+                    check_new_name(tx, stack.project_id, stack.name)
                 return None
             note(tx, actor, "state.read", stack.project_id, stack.name, f"version {stack.state_version}")
             blob = blobs.require(tx, versions.version_blob(stack, stack.state_version))
@@ -177,6 +183,7 @@ def _open(tx: Tx, actor: Actor, address: Address, role: Role, *, lock: bool) -> 
     else:
         project_id = tx.execute(_PROJECT_OF, {"stack": address}).scalar()
     if project_id is None:
+        actor.require(role, 0, "?")  # only those who may reach every project learn that it is missing
         raise ForbiddenError("there is no such project or stack")
     if lock and tx.concurrent:
         lock_project(tx, project_id)

@@ -6,6 +6,7 @@ So only a permitted read of a state that never existed is answered like that.
 These routes take the bare request: declared parameters would cost a small state a third of its time.
 """
 
+import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Annotated
@@ -17,11 +18,10 @@ from starlette.responses import JSONResponse
 
 from tillage.api.model import MAX_ID
 from tillage.api.stacks import Lock
-from tillage.errors import RefusedError, UsageError
+from tillage.errors import UsageError
 from tillage.server import bodies
 from tillage.server.db.blobs import CHUNK_BYTES
 from tillage.server.db.database import Database
-from tillage.server.errors import NotFoundError
 from tillage.server.paths import segment
 from tillage.server.states.backend import Address, Named, StateBackend
 from tillage.server.states.deletion import Deletion
@@ -31,6 +31,7 @@ from tillage.server.states.versions import MAX_STATE_BYTES
 
 DEFAULT_STATE = "default"
 _GITLAB = "/api/v4/projects/{project}/terraform/state"
+_ROUTE_ENDING = re.compile(r"(^|/)lock$|/outputs$|/versions/[0-9]+$")
 _JSON = "application/json"
 _Text = Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -86,10 +87,7 @@ def routes(db: Database) -> APIRouter:
         return JSONResponse({})
 
     def outputs(request: Request) -> Response:
-        try:
-            stack_id = backend.stack_id(request.user, _address(request), "outputs")
-        except NotFoundError as error:
-            raise RefusedError(str(error)) from None
+        stack_id = backend.stack_id(request.user, _address(request), "outputs")
         return Response(states.outputs_as_state(request.user, stack_id), media_type=_JSON)
 
     def read_version(request: Request) -> Response:
@@ -130,8 +128,10 @@ def routes(db: Database) -> APIRouter:
             "with each slash in PROJECT written as %2F, and lock it at the same address with /lock"
         )
 
-    for path in ("/api/v4/{rest:path}", state_path("{stack_id}") + "/{rest:path}"):
-        add(path, misaddressed, "GET", "POST", "PUT", "PATCH", "DELETE", "LOCK", "UNLOCK")
+    # Slips that must not be answered 404: an unset variable, a server's URL with a slash or prefix too many.
+    near = ("/api/v4/", "/api/v1/stacks//", state_path("{stack_id}"), "//", "/api/v1/api/")
+    for start in (*near, _GITLAB.replace("v4", "v1"), _GITLAB.removeprefix("/api/v4")):
+        add(start + "{rest:path}", misaddressed, "GET", "POST", "PUT", "PATCH", "DELETE", "LOCK", "UNLOCK")
     return router
 
 
@@ -158,8 +158,7 @@ def _address(request: Request) -> Address:
     if "stack_id" in parts:
         return _number(request, "stack_id", MAX_ID)
     name = parts.get("name") or DEFAULT_STATE
-    steps = name.split("/")
-    if "" in steps or steps[-1] == "lock" or (len(steps) > 1 and "outputs" in steps[-1:]):
+    if "" in name.split("/") or _ROUTE_ENDING.search(name):
         raise UsageError(
             f"{name} is not the address of a state; write each slash in its name as %2F, "
             f"and reach one named lock at {state_path('ID')}"
