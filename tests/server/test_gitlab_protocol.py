@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from tests import programs
 from tests.engines import ENGINES
 from tests.server.harness import ADMIN, Backend, state
 from tests.support import write
@@ -196,6 +197,24 @@ def test_remote_state_reads_all_or_with_the_lesser_role_only_outputs(project, si
         reader.env["TF_HTTP_PASSWORD"] = project.token(role)
         assert ('copy = "first"' in reader("plan", status=status)) == (status == 0)
     assert "terraform_data" not in site.http.get(f"{address}/outputs", auth=("", ADMIN)).text
+
+
+@pytest.mark.parametrize("program", [programs.TOFU, programs.OLD_TERRAFORM], ids=["tofu", "terraform-1.5"])
+def test_a_diff_of_a_real_state_shows_no_secret(project, site, engine):
+    code = """
+        resource "random_password" "a" { length = 20 }
+        resource "random_bytes" "a" { length = 20 }
+        resource "terraform_data" "a" { input = { pin = sensitive("771"), map = sensitive({ k3y = 1 }) } }
+    """
+    write(engine.folder, {"main.tf": code})
+    engine.init(site.url + project.state().path, f"-plugin-dir={programs.PLUGINS}")("apply -auto-approve")
+    shown = {
+        f"{resource.address}.{each.path}"
+        for resource in site.client.diff_state(project.name, "app").resources
+        for each in resource.attributes
+        if each.new.startswith('"') or "k3y" in each.path
+    }
+    assert shown == {"random_password.a.id", "terraform_data.a.id"}
 
 
 def test_a_rollback_makes_a_saved_plan_stale(project, site, engine):

@@ -117,6 +117,52 @@ def test_a_marked_value_never_shows_whatever_its_shape(old, new, other):
     assert bool(diff.compare(*sides)) == (old != new)
 
 
+def test_a_diff_shows_a_changed_block_that_looks_like_a_typed_value():
+    sides = [contents.read(document(dns_a={"record": {"type": kind, "value": "x"}})) for kind in ("A", "TXT")]
+    (resource,) = diff.compare(*sides)
+    assert [(each.path, each.new) for each in resource.attributes] == [("record.type", '"TXT"')]
+
+
+def test_a_huge_diff_names_every_resource_but_not_every_attribute():
+    many = {"list": list(range(diff.MOST_ATTRIBUTES + 5))}
+    first, second = diff.compare(contents.read(document()), contents.read(document(a_a=many, a_b=many)))
+    assert (len(first.attributes), first.attributes[-1].path) == (diff.MOST_ATTRIBUTES + 1, "...")
+    assert second.attributes == first.attributes[-1:]
+
+
+@pytest.mark.parametrize(
+    "instance",
+    [
+        b'{"attributes": {"n": 1e999}, "sensitive_attributes": [[{"value": "n"}]]}',
+        b'{"attributes": {"id": "\xff"}}',
+        b'{"attributes": {"id": "x"}, "sensitive_attributes": [[{"value": []}]]}',
+    ],
+)
+def test_a_malformed_state_does_not_spoil_the_search_of_others(project, client, instance):
+    odd = b'{"version": 4, "serial": 1, "resources": [{"type": "a", "name": "b", "instances": [%s]}]}'
+    project.state().write(odd % instance).raise_for_status()
+    project.state("sound").write(document(a_b={}))
+    assert [each.stack for each in client.find_resources(project=project.name)] == ["sound"]
+    with pytest.raises(UsageError, match="not in the form"):
+        client.diff_state(project.name, "app")
+
+
+def test_a_version_deleted_anew_during_erasure_has_its_time_to_undo(project, site, client, monkeypatch):
+    for serial in (1, 2):
+        project.state().write(state(serial))
+    client.delete_state(project.name, "app", 1)
+    erase = tidying._erase_version
+
+    def overtaken(db, version):
+        client.undelete_state(project.name, "app", 1)
+        client.delete_state(project.name, "app", 1)
+        erase(db, version)
+
+    monkeypatch.setattr(tidying, "_erase_version", overtaken)
+    tidying.erase_deleted(site.server.db, time.time())
+    assert numbers(project, deleted=True) == [1]
+
+
 def test_outputs_are_read_without_the_right_to_the_state(project, site):
     outputs = {
         "host": {"value": "db.example", "type": "string"},

@@ -1,5 +1,9 @@
-"""The resources and outputs of a state, for people to look at."""
+"""The resources and outputs of a state, for people to look at.
 
+A write checks only a state's outline, so anything below it may be malformed.
+"""
+
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,22 +11,25 @@ from typing import Any
 
 import msgspec
 
-from tillage.engine import state as engine_state
+from tillage.engine.state import path_steps, unwrapped
 from tillage.errors import UsageError
-from tillage.secrets.masking import Masker
+from tillage.secrets.masking import Masker, strings_in
 
 _NULL = msgspec.Raw(b"null")
+_MARKS = msgspec.json.Decoder(list[list[dict[str, Any]]] | None)
+
+Path = tuple[object, ...]
 
 
-class Instance(msgspec.Struct):
+class Instance(msgspec.Struct, gc=False):
     attributes: msgspec.Raw = _NULL
-    sensitive_attributes: list[list[dict[str, Any]]] | None = None
+    sensitive_attributes: msgspec.Raw = _NULL
     index_key: str | int | None = None
     deposed: str = ""
     status: str = ""
 
 
-class _Resource(msgspec.Struct):
+class _Resource(msgspec.Struct, gc=False):
     type: str
     name: str
     mode: str = "managed"
@@ -55,15 +62,23 @@ class Contents:
 
 def read(data: bytes) -> Contents:
     state = _decode(data, _State)
-    known = engine_state.read(data)
-    if known is None:
-        raise UsageError("the state's resources are not in the form that the engines write")
     instances = {
         address: (resource.type, each)
         for resource in state.resources or ()
         for address, each in _named(resource)
     }
-    return Contents(instances, outputs(data), known.secrets)
+    shown = _outputs(state.outputs or {})
+    secrets = [output.value for output in shown.values() if output.sensitive]
+    secrets += [value for _, each in instances.values() for value in opened(each)[1].values()]
+    return Contents(instances, shown, frozenset(strings_in(secrets)))
+
+
+def opened(instance: Instance) -> tuple[dict[str, Any], dict[Path, object]]:
+    """Its attributes, and the values among them that are marked as sensitive."""
+    with _understood():
+        attributes = msgspec.json.decode(instance.attributes, type=dict[str, Any] | None) or {}
+        marks = _MARKS.decode(instance.sensitive_attributes) or ()
+        return attributes, dict(_reached(attributes, path_steps(path)) for path in marks)
 
 
 def raw_outputs(data: bytes) -> dict[str, msgspec.Raw]:
@@ -71,14 +86,7 @@ def raw_outputs(data: bytes) -> dict[str, msgspec.Raw]:
 
 
 def outputs(data: bytes) -> dict[str, Output]:
-    try:
-        return {name: msgspec.json.decode(raw, type=Output) for name, raw in raw_outputs(data).items()}
-    except (msgspec.DecodeError, RecursionError):
-        raise UsageError("the state's outputs are not in the form that the engines write") from None
-
-
-class _Identified(msgspec.Struct):
-    id: msgspec.Raw = _NULL
+    return _outputs(raw_outputs(data))
 
 
 def inventory(data: bytes) -> list[tuple[str, str, str | None]]:
@@ -86,27 +94,43 @@ def inventory(data: bytes) -> list[tuple[str, str, str | None]]:
     contents = read(data)
     masker, found = Masker(contents.secrets), []
     for address, (kind, instance) in contents.instances.items():
-        try:
-            identifier = msgspec.json.decode(msgspec.json.decode(instance.attributes, type=_Identified).id)
-        except msgspec.DecodeError:
-            identifier = None
-        hidden = any(
-            path[:1] and path[0].get("value") == "id" for path in instance.sensitive_attributes or ()
-        )
-        found.append((kind, address, None if hidden or identifier is None else masker.mask(str(identifier))))
+        attributes, marks = opened(instance)
+        hidden = attributes.get("id") is None or any(path[:1] in ((), ("id",)) for path in marks)
+        found.append((kind, address, None if hidden else masker.mask(str(attributes["id"]))))
     return found
 
 
-def _decode(data: bytes, form: type[_Outputs]) -> Any:
+@contextlib.contextmanager
+def _understood() -> Iterator[None]:
     try:
-        state = msgspec.json.decode(data, type=form)
-    except (msgspec.DecodeError, RecursionError):
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError):
         raise UsageError("the state is not in the form that the engines write") from None
+
+
+def _decode(data: bytes, form: type[_Outputs]) -> Any:
+    with _understood():
+        state = msgspec.json.decode(data, type=form)
     if state.version != 4:
         raise UsageError(
             "Tillage cannot look into this state: OpenTofu has encrypted it, or its format is not 4"
         )
     return state
+
+
+def _outputs(raw: dict[str, msgspec.Raw]) -> dict[str, Output]:
+    with _understood():
+        return {name: msgspec.json.decode(each, type=Output) for name, each in raw.items()}
+
+
+def _reached(value: Any, steps: list[object]) -> tuple[Path, object]:
+    """An element of a set has no address, so a path into one marks all of the set."""
+    for depth, step in enumerate(steps):
+        try:
+            value = unwrapped(value[step])
+        except (LookupError, TypeError):
+            return (tuple(steps[:depth]), value) if depth else ((step,), None)
+    return tuple(steps), value
 
 
 def _named(resource: _Resource) -> Iterator[tuple[str, Instance]]:

@@ -1,51 +1,57 @@
 """What differs between two states, by resource. A value that is secret in either shows in neither."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from tillage.api.states import AttributeChange, ResourceChange
-from tillage.engine.state import path_steps, unwrapped
+from tillage.engine.state import unwrapped
 from tillage.secrets.masking import Masker
-from tillage.server.states.contents import Contents, Instance, Output
+from tillage.server.states.contents import Contents, Instance, Output, Path, opened
 
 SENSITIVE = "(sensitive)"
+MOST_ATTRIBUTES = 20_000
 _LONGEST = 2000
+_MORE = AttributeChange(path="...", old="(too many to show)", new="(too many to show)")
 # Older engines do not record which attributes the provider's schema calls sensitive.
 _SECRET_NAME = re.compile(
-    r"passw|passphrase|secret|token|private_key|credential|sensitive|connection_string", re.I
+    r"passw|passphrase|secret|token|(private|access|api|account|primary|secondary)_?key"
+    r"|credential|sensitive|connection_string|kube_?config|random_bytes|ssm_parameter",
+    re.I,
 )
+_LABELS = ("id", "name", "arn")
 
-Path = tuple[object, ...]
+_Item = tuple[str, Instance] | Output
 
 
 def compare(old: Contents, new: Contents) -> list[ResourceChange]:
-    masker, found = Masker(old.secrets | new.secrets), []
+    masker, found, room = Masker(old.secrets | new.secrets), [], MOST_ATTRIBUTES
     before, after = _items(old), _items(new)
     for address in sorted(before.keys() | after.keys()):
         was, now = before.get(address), after.get(address)
-        if was != now and ((attributes := tuple(_changes(was, now, masker))) or not (was and now)):
+        if was == now:
+            continue
+        changes = _changes(was, now, masker) if room or (was and now) else [_MORE]
+        attributes = tuple(itertools.islice(changes, room + 1))
+        if attributes or not (was and now):
             found.append(
                 ResourceChange(
                     address=address,
                     change="changed" if was and now else "added" if now else "removed",
-                    attributes=attributes,
+                    attributes=(*attributes[:room], _MORE) if len(attributes) > room else attributes,
                 )
             )
+        room = max(0, room - len(attributes))
     return found
 
 
-def _items(contents: Contents) -> dict[str, Instance | Output]:
-    outputs = {f"output.{name}": output for name, output in contents.outputs.items()}
-    return {address: instance for address, (_, instance) in contents.instances.items()} | outputs
+def _items(contents: Contents) -> dict[str, _Item]:
+    return contents.instances | {f"output.{name}": output for name, output in contents.outputs.items()}
 
 
-def _changes(
-    was: Instance | Output | None, now: Instance | Output | None, masker: Masker
-) -> Iterator[AttributeChange]:
+def _changes(was: _Item | None, now: _Item | None, masker: Masker) -> Iterator[AttributeChange]:
     (old, old_marks), (new, new_marks) = _opened(was), _opened(now)
     marks = old_marks | new_marks
     before, after = dict(_leaves(old, marks)), dict(_leaves(new, marks))
@@ -56,25 +62,20 @@ def _changes(
             yield AttributeChange(path=masker.mask(_spelt(path)), old=shown[0], new=shown[1])
 
 
-def _opened(item: Instance | Output | None) -> tuple[Any, set[Path]]:
+def _opened(item: _Item | None) -> tuple[dict[str, Any], set[Path]]:
     if item is None:
         return {}, set()
     if isinstance(item, Output):
         return {"value": item.value}, {("value",)} if item.sensitive else set()
-    attributes = msgspec.json.decode(item.attributes)
-    marks = {_reached(attributes, path_steps(path)) for path in item.sensitive_attributes or ()}
-    status = {"(status)": item.status} if item.status else {}
-    return {**attributes, **status} if isinstance(attributes, dict) else status, marks
-
-
-def _reached(value: Any, steps: list[object]) -> Path:
-    """An element of a set has no address, so a path into one marks all of the set."""
-    for depth, step in enumerate(steps):
-        try:
-            value = unwrapped(value)[step]
-        except (LookupError, TypeError):
-            return tuple(steps[: max(depth, 1)])
-    return tuple(steps)
+    kind, instance = item
+    attributes, marked = opened(instance)
+    marks = set(marked)
+    if kind == "terraform_data":  # its output is a copy of its input, without the marks
+        marks |= {("output", *path[1:]) for path in marked if path[:1] == ("input",)}
+    if _SECRET_NAME.search(kind):
+        texts = (name for name, value in attributes.items() if isinstance(value, str | dict | list))
+        marks |= {(name,) for name in texts if name not in _LABELS}
+    return attributes | ({"(status)": instance.status} if instance.status else {}), marks
 
 
 def _leaves(attributes: dict[str, Any], marks: set[Path]) -> Iterator[tuple[Path, tuple[str, bool]]]:
@@ -82,7 +83,8 @@ def _leaves(attributes: dict[str, Any], marks: set[Path]) -> Iterator[tuple[Path
     pending: list[tuple[Path, Any]] = [((name,), attributes[name]) for name in reversed(attributes)]
     while pending:
         path, value = pending.pop()
-        value = unwrapped(value)
+        if not _is_block(value):
+            value = unwrapped(value)
         secret = () in marks or path in marks
         secret |= isinstance(value, str | dict | list) and bool(value and _SECRET_NAME.search(str(path[-1])))
         if value and isinstance(value, dict | list) and not secret:
@@ -90,6 +92,12 @@ def _leaves(attributes: dict[str, Any], marks: set[Path]) -> Iterator[tuple[Path
             pending += [((*path, key), child) for key, child in children][::-1]
         elif value is not None:
             yield path, (json.dumps(value, ensure_ascii=False, sort_keys=True), secret)
+
+
+def _is_block(value: object) -> bool:
+    """`{"type": "CNAME", "value": ...}` only looks like a value stored beside its type."""
+    kind = value.get("type") if isinstance(value, dict) else None
+    return isinstance(kind, str) and kind not in ("string", "number", "bool")
 
 
 def _spelt(path: Path) -> str:

@@ -43,7 +43,7 @@ class Search:
         matches, found = _matcher(wanted), list[Resource]()
         for stack, project_name, items in self._inventories(actor, project_id, first):
             for place, item in enumerate(items):
-                if matches(item) and (stack.id, place) >= (first, skip):
+                if (stack.id, place) >= (first, skip) and matches(item):
                     if len(found) == wanted.limit:
                         return Page(items=found, next=stack.id * _PLACES + place)
                     kind, address, identifier = item

@@ -102,7 +102,8 @@ class States:
             state = _content(tx, seen, number)
             highest = sa.select(sa.func.max(state_versions.c.serial)).filter_by(stack_id=stack_id)
             serial = tx.execute(highest).scalar_one() + 1
-        staged = versions.stage(self._db, with_serial(state, serial))
+        state = with_serial(state, serial)
+        staged = versions.stage(self._db, state)
         with self._db.write() as tx:
             stack = permitted_stack(tx, actor, stack_id, "applier", lock=True)
             if stack.state_version != seen.state_version:

@@ -94,11 +94,9 @@ def _compact(db: Database, stack: Stack, number: int) -> None:
         pair = version, base = versions.find(tx, stack, number), versions.find(tx, stack, number + 1)
         wanted = number % WHOLE_EVERY and version and base and not version.is_delta
         contents = [versions.content(tx, stack, each) for each in pair if each and wanted]
-    if contents:
-        delta = deltas.encode(*contents)
-        # An encrypted state shares nothing with the next. And the only copy is given up only on proof.
-        if len(delta) < len(contents[0]) / 4 and deltas.decode(delta, contents[1]) == contents[0]:
-            (upload := blobs.Upload()).write(db, delta)
+    # An encrypted state shares nothing with the next.
+    if contents and (delta := deltas.encode(*contents)) and len(delta) < len(contents[0]) / 4:
+        (upload := blobs.Upload()).write(db, delta)
     # All or nothing is all that matters here: if this is lost, the whole version is still there.
     with db.write(durable=False) as tx:
         lock_project(tx, stack.project_id)
@@ -119,7 +117,9 @@ def _erase_version(db: Database, version: Version) -> None:
     with db.write() as tx:
         lock_project(tx, stack.project_id)
         current = versions.find(tx, stack, version.version)
-        if current and current.deleted_at and versions.find(tx, stack, version.version - 1) == dependant:
+        if current is None or current.deleted_at != version.deleted_at:
+            return  # brought back meanwhile, and perhaps deleted again with a new time to undo
+        if versions.find(tx, stack, version.version - 1) == dependant:
             if dependant and whole:
                 _restate(tx, stack, dependant, upload, is_delta=False)
             blobs.delete(tx, versions.version_blob(stack, current.version, is_delta=current.is_delta))
