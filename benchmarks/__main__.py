@@ -5,14 +5,22 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import basics, plans, states
+from benchmarks import basics, durability, plans, states
 from tests import aws, programs
 from tests.support import isolated_environment
 
 PLANS = {case.__name__: case for case in (plans.warm, plans.server, plans.twenty, plans.cold, plans.large)}
 OTHERS = {
     case.__name__: case
-    for case in (states.cycles, states.versions, states.memory, basics.find, basics.start, basics.idle)
+    for case in (
+        states.cycles,
+        states.versions,
+        states.memory,
+        durability.kills,
+        basics.find,
+        basics.start,
+        basics.idle,
+    )
 }
 
 

@@ -13,7 +13,7 @@ from tests.support import commit
 from tillage.api.jobs import Job
 from tillage.api.runs import UNFINISHED
 from tillage.client import Client
-from tillage.server import listener
+from tillage.server.listener import Listener, listen
 from tillage.server.server import Server
 from tillage.server.settings import Settings
 
@@ -51,9 +51,9 @@ class Site:
         self.database_url = database_url
         settings = {"admin_token": ADMIN, "lease_seconds": 600, **settings}
         self.server = Server(folder, Settings(database_url=database_url, **settings))
-        socket = listener.listen("127.0.0.1:0", behind_proxy=False)
-        self.server.start(socket, print)
-        self.url = listener.local_url(socket)
+        listener = Listener(listen("127.0.0.1:0", encrypted=False))
+        self.server.start(listener, show_admin_token=print)
+        self.url = listener.url
         self.env = {"TILLAGE_URL": self.url, "TILLAGE_TOKEN": ADMIN}
         self.client = Client(self.url, ADMIN)
         self.http = connect(self.url)

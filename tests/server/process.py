@@ -1,5 +1,6 @@
 """A real `tillage serve`, which tests start, signal, kill and start again."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -13,15 +14,16 @@ from tillage.client import Client
 class ServerProcess:
     """`with ServerProcess(folder, "--no-runner") as server:` starts it, and kills it at the end."""
 
-    def __init__(self, data, *args, port=None, env=None, token="admin-token-for-tests"):
+    def __init__(self, data, *args, port=None, env=None, token="admin-token-for-tests", within=()):
         self.data = data
         self.args = [str(arg) for arg in args]
+        self.within = within
+        self.tls = any(arg.startswith("--tls") for arg in self.args)
         self.port = port or free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
         self.token = token
         self.server_env = {"TILLAGE_ADMIN_TOKEN": token, **(env or {})}
         self.env = {"TILLAGE_URL": self.url, "TILLAGE_TOKEN": token}
-        self.client = Client(self.url, token)
         self.log = data.with_name(f"{data.name}.log")
         self.process = None
 
@@ -30,14 +32,29 @@ class ServerProcess:
 
     def __exit__(self, failure, *_):
         self.kill()
-        self.client.close()
+        if "client" in vars(self):
+            self.client.close()
         if failure:
             print(self.output())
+
+    @functools.cached_property
+    def client(self):
+        """Made at first use, by when a server with TLS has a CA for SSL_CERT_FILE to name."""
+        return Client(self.url, self.token)
 
     def start(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [TILLAGE, "serve", "--data", self.data, "--listen", f"127.0.0.1:{self.port}", *self.args],
+                [
+                    *self.within,
+                    TILLAGE,
+                    "serve",
+                    "--data",
+                    self.data,
+                    "--listen",
+                    f"127.0.0.1:{self.port}",
+                    *self.args,
+                ],
                 env={**os.environ, **{name: str(value) for name, value in self.server_env.items()}},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -35,6 +35,9 @@ NEEDS = {
     "DELETE /api/v1/tokens/{token_id}": ("admin", None),
     "POST /api/v1/tokens": ("admin", lambda project: {"name": "x", "role": "viewer", "project": project}),
     "POST /api/v1/projects": ("server", {"name": "x"}),
+    "GET /api/v1/keys": ("server", None),
+    "POST /api/v1/keys/rotate": ("server", None),
+    "GET /api/v1/backup": ("server", None),
     "GET /metrics": ("server", None),
     "POST /api/v1/jobs/claim": ("runner", {"runner": "x", "wait": 0}),
     **{

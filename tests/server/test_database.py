@@ -11,6 +11,7 @@ from tillage.errors import TillageError
 from tillage.secrets.encryption import DecryptionError, Key
 from tillage.server.db import blobs, tables
 from tillage.server.db.database import connect
+from tillage.server.db.keyfile import KeySource
 from tillage.server.db.startup import open_database
 
 LARGE = os.urandom(2 * blobs.CHUNK_BYTES + 5)
@@ -25,7 +26,7 @@ def engine(database_url, tmp_path):
 
 @pytest.fixture
 def db(engine, tmp_path):
-    return open_database(engine, None, tmp_path / "key")
+    return open_database(engine, KeySource(None, tmp_path / "key"))
 
 
 def store(db, name, data):
@@ -55,10 +56,11 @@ def test_servers_that_start_together_migrate_once(postgres, tmp_path):
     script = """
 import pathlib, sys
 from tillage.server.db.database import connect
+from tillage.server.db.keyfile import KeySource
 from tillage.server.db.startup import open_database
 print(flush=True)
 url, key = input().split()
-open_database(connect(url, pathlib.Path()), key, pathlib.Path("unused"))
+open_database(connect(url, pathlib.Path()), KeySource(key, pathlib.Path("unused")))
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": tmp_path}
     servers = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(3)]
@@ -77,20 +79,20 @@ def test_a_wrong_or_missing_key_stops_the_start(db, engine, tmp_path):
     assert file.stat().st_mode & 0o777 == 0o600
     store(db, "a", b"kept")
     with pytest.raises(TillageError, match="TILLAGE_KEY is not the key"):
-        open_database(engine, Key.generate().export(), file)
+        open_database(engine, KeySource(Key.generate().export(), file))
     key = file.read_text()
     file.unlink()
     with pytest.raises(TillageError, match="key is missing"):
-        open_database(engine, None, file)
+        open_database(engine, KeySource(None, file))
     assert not file.exists()
-    assert load(open_database(engine, key, file), "a") == b"kept"
+    assert load(open_database(engine, KeySource(key, file)), "a") == b"kept"
 
 
 def test_a_database_from_a_newer_version_stops_the_start(db, engine, tmp_path):
     with db.write() as tx:
         tx.execute(sa.text("UPDATE alembic_version SET version_num = 'future'"))
     with pytest.raises(TillageError, match="newer Tillage"):
-        open_database(engine, None, tmp_path / "key")
+        open_database(engine, KeySource(None, tmp_path / "key"))
 
 
 def test_blobs_of_any_size_come_back_and_are_compressed(db):
@@ -113,6 +115,7 @@ def test_a_blob_cannot_be_renamed_or_cut_short(db, damage):
 
 def test_the_sweep_takes_deleted_blobs_and_abandoned_uploads_only(db, monkeypatch):
     monkeypatch.setattr(blobs, "_STORED_AT_ONCE", 1)
+
     def swept():
         while blobs.sweep(db):
             pass

@@ -1,17 +1,15 @@
 """The server as a process: starting, stopping and being killed. And two servers on one PostgreSQL."""
 
-import itertools
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import httpx
 import psutil
 import pytest
 
-from tests.server.harness import Backend, HandRunner, Project, Site, connect, module, state, together
+from tests.server.harness import HandRunner, Project, Site, connect, module, together
+from tests.server.kills import kill_during_writes
 from tests.server.process import ServerProcess
 from tests.support import commit, tillage, until
 from tillage.client import Client
@@ -52,6 +50,8 @@ def test_the_first_start_shows_a_token_once_and_keeps_its_folder_private(tmp_pat
     [
         (["--listen", "0.0.0.0:0"], {}, "--behind-proxy"),
         (["--listen", "8470"], {}, "HOST:PORT"),
+        (["--tls-name", "a.test"], {}, "--tls-name"),
+        (["--tls-cert", "cert.pem"], {}, "--tls-key"),
         (["--slots", "2"], {}, "--slots"),
         ([], {"TILLAGE_LEASE_SECONDS": "soon"}, "TILLAGE_LEASE_SECONDS"),
         ([], {"TILLAGE_DATABASE_URL": "mysql://user:hunter2@127.0.0.1/x"}, "TILLAGE_DATABASE_URL"),
@@ -75,32 +75,9 @@ def test_an_idle_server_is_small_and_stops_at_once(tmp_path):
 
 def test_kill_9_during_writes_loses_no_acknowledged_state(tmp_path, database_url):
     env = {"TILLAGE_DATABASE_URL": database_url or ""}
-    serials, acknowledged, padding = itertools.count(1), [], os.urandom(700_000).hex()
-
-    def body(serial):
-        return state(serial, note=padding if serial % 3 == 0 else "")
-
-    def keep_writing():
-        for serial in serials:
-            backend.write(body(serial), "L").raise_for_status()
-            acknowledged.append(serial)
-
-    with ServerProcess(tmp_path / "data", "--no-runner", env=env) as server, ThreadPoolExecutor() as pool:
-        server.client.create_project("p")
-        backend = Backend(connect(server.url), "/api/v4/projects/p/terraform/state/app", server.token)
-        backend.lock()
-        for goal in (5, 15, 30):
-            writers = [pool.submit(keep_writing) for _ in range(3)]
-            total = len(acknowledged) + goal
-            until(lambda total=total: len(acknowledged) >= total)
-            server.kill()
-            assert all(isinstance(writer.exception(), httpx.TransportError) for writer in writers)
-            server.start()
-        stored = list(server.client.state_versions("p", "app"))
-        assert set(acknowledged) <= {each.serial for each in stored}
-        for each in stored:
-            assert server.client.pull_state("p", "app", each.version) == body(each.serial)
-        assert server.client.stack("p", "app").lock.id == "L"
+    with ServerProcess(tmp_path / "data", "--no-runner", env=env) as server:
+        acknowledged, lost = kill_during_writes(server, kills=3, seed=3)
+    assert (len(acknowledged) >= 3, lost) == (True, [])
 
 
 def test_a_lease_outlives_the_servers_absence_but_not_the_runners(tmp_path):

@@ -26,6 +26,9 @@ _COMMANDS = {
     "team": ("access", "Group people."),
     "grant": ("access", "Give roles to users, teams and tokens."),
     "audit": ("audit", "Read or export the audit log."),
+    "key": ("key", "See and rotate the master key."),
+    "backup": ("backup", "Save a snapshot of a running server."),
+    "restore": ("backup", "Load a backup into an empty database."),
 }
 
 

@@ -1,6 +1,7 @@
 """`tillage serve`: the server, wired to its built-in runner."""
 
 import contextlib
+import logging
 import os
 from pathlib import Path
 
@@ -10,24 +11,46 @@ from tillage.cli.runner import build_runner, configure_logging, runner_options, 
 from tillage.errors import TillageError, UsageError
 
 
+def _configure_lossy_logging() -> None:
+    """The log may be on a full disk. `logging` then drops a line, where `print` would end the thread."""
+    import structlog
+
+    configure_logging()
+    log = logging.Logger("tillage")
+    log.addHandler(logging.StreamHandler())
+    structlog.configure(logger_factory=lambda *_: log)
+
+
 def _default_folder() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "tillage"
 
 
-@click.command()
-@click.option(
+data_option = click.option(
     "--data",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default=_default_folder,
     help="The server's private folder.  [default: ~/.local/share/tillage]",
 )
+_FILE = click.Path(readable=False, path_type=Path)
+
+
+@click.command()
+@data_option
 @click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:8470", show_default=True)
+@click.option("--tls", is_flag=True, help="Serve HTTPS. Without --tls-cert, make a CA at DIR/tls/ca.pem.")
+@click.option("--tls-name", metavar="HOST", multiple=True, help="Another name for the generated certificate.")
+@click.option("--tls-cert", type=_FILE, help="Your certificate and its chain, in PEM. Implies --tls.")
+@click.option("--tls-key", type=_FILE, help="Its unencrypted key.")
 @click.option("--behind-proxy", is_flag=True, help="A proxy provides TLS, so listen beyond loopback.")
 @click.option("--no-runner", is_flag=True, help="Leave all runs to `tillage runner` processes.")
 @runner_options
 def serve(
     data: Path,
     listen: str,
+    tls: bool,
+    tls_name: tuple[str, ...],
+    tls_cert: Path | None,
+    tls_key: Path | None,
     behind_proxy: bool,
     no_runner: bool,
     slots: int | None,
@@ -35,30 +58,50 @@ def serve(
     pass_env: tuple[str, ...],
 ) -> None:
     """Start the server. SIGTERM or Ctrl-C lets applies finish; a second one stops them gracefully."""
-    from tillage.server import listener
+    from tillage.server.listener import Listener, listen_on_loopback
+    from tillage.server.listener import listen as bind
     from tillage.server.server import Server
     from tillage.server.settings import Settings
+    from tillage.server.tls.authority import Authority
+    from tillage.server.tls.identity import Identity
 
     if no_runner and (slots is not None or unconfined or pass_env):
         raise UsageError("--slots, --unconfined and --pass-env are for the runner that --no-runner turns off")
-    configure_logging()
+    if (tls_cert is None) != (tls_key is None):
+        raise UsageError("--tls-cert and --tls-key go together; they may name the same file")
+    if tls_name and (tls_cert or not tls):
+        raise UsageError("--tls-name is for the certificate that --tls makes when it has no --tls-cert")
+    _configure_lossy_logging()
+    identity = Identity(tls_cert, tls_key) if tls_cert and tls_key else None
     with contextlib.ExitStack() as opened:
-        server = opened.enter_context(
-            contextlib.closing(Server(data, Settings.from_environment(), behind_proxy=behind_proxy))
-        )
-        socket = listener.listen(listen, behind_proxy=behind_proxy)
-        url = listener.local_url(socket)
+        server = opened.enter_context(contextlib.closing(Server(data, Settings.from_environment())))
+        socket = bind(listen, encrypted=tls or behind_proxy or identity is not None)
+        if tls and identity is None:
+            authority = Authority(
+                data / "tls", (listen.rpartition(":")[0], socket.getsockname()[0]), tls_name
+            )
+            identity = Identity(authority.issued, authority.issued, authority.renew)
+            click.echo(f"Clients must trust {authority.certificate}, as with SSL_CERT_FILE", err=True)
+        listeners = [Listener(socket, identity, behind_proxy)]
         runner = None
         if not no_runner:
+            if identity is not None:
+                # The certificate need not name this machine, nor come from a CA that runs trust.
+                listeners.append(Listener(listen_on_loopback(data / "runner-port")))
+            url = listeners[-1].url
+            hidden = (data, tls_key.resolve().parent) if tls_key else (data,)
             token, folder = server.tokens.builtin_runner_token, data / "runner"
             runner = build_runner(
-                url, token, folder, slots=slots, unconfined=unconfined, pass_env=pass_env, hidden=(data,)
+                url, token, folder, slots=slots, unconfined=unconfined, pass_env=pass_env, hidden=hidden
             )
         stopping = watch_signals(runner)
-        server.start(socket, lambda token: click.echo(f"Administrator's token, shown only now: {token}"))
+        server.start(
+            *listeners,
+            show_admin_token=lambda token: click.echo(f"Administrator's token, shown only now: {token}"),
+        )
         if runner is not None:
             runner.start()
-        click.echo(f"Listening on {url}", err=True)
+        click.echo(f"Listening on {listeners[0].url}", err=True)
         while server.healthy and not stopping.wait(1):
             pass
         server.drain()

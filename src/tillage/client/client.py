@@ -10,14 +10,16 @@ from tillage.api.projects import Approval, Project
 from tillage.api.runs import MOVING, Log, Run, RunDetail, Status
 from tillage.api.stacks import Stack
 from tillage.client.access import AccessCalls
-from tillage.client.connection import Connection, project_path
+from tillage.client.connection import project_path
+from tillage.client.downloads import DownloadingConnection
+from tillage.client.operations import OperatorCalls
 from tillage.client.states import StateCalls
 from tillage.errors import TillageError
 
 _LONG_POLL_SECONDS = 30
 
 
-class Client(StateCalls, AccessCalls):
+class Client(StateCalls, AccessCalls, OperatorCalls):
     """Talks to the server at `url` (default: TILLAGE_URL) with `token` (default: TILLAGE_TOKEN).
 
     Raises `UsageError` for a wrong request or name, `RefusedError` when a guard says no, and
@@ -25,7 +27,7 @@ class Client(StateCalls, AccessCalls):
     """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._server = Connection(url, token)
+        self._server: DownloadingConnection = DownloadingConnection(url, token)
 
     def __enter__(self) -> Self:
         return self

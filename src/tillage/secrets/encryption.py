@@ -11,7 +11,7 @@ import os
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from tillage.errors import UsageError
+from tillage.errors import TillageError, UsageError
 
 _KEY_BYTES = 32
 _NONCE_BYTES = 12
@@ -19,6 +19,10 @@ _NONCE_BYTES = 12
 
 class DecryptionError(Exception):
     """The key is wrong, or the data was changed or belongs somewhere else."""
+
+
+class MissingKeyError(TillageError):
+    """A value was wrapped by a master key that we do not hold."""
 
 
 class Key:
@@ -65,3 +69,40 @@ class Key:
 
     def unwrap(self, wrapped: bytes, context: str) -> "Key":
         return Key(self.decrypt(wrapped, context))
+
+
+class Keyring:
+    """The master keys. The first wraps new data keys, and each opens what it has wrapped.
+
+    Nothing else sees a master key: the rest of Tillage knows them by their fingerprints.
+    """
+
+    def __init__(self, *keys: Key) -> None:
+        self._keys = {key.fingerprint: key for key in keys}
+
+    @classmethod
+    def parse(cls, text: str, origin: str) -> "Keyring":
+        return cls(*(Key.parse(each, origin) for each in text.replace(",", " ").split() or [""]))
+
+    def export(self) -> str:
+        return "".join(f"{key.export()}\n" for key in self._keys.values())
+
+    @property
+    def fingerprints(self) -> tuple[str, ...]:
+        return tuple(self._keys)
+
+    def adopt(self, other: "Keyring") -> None:
+        """Put the other's keys first, and keep our own. Safe while other threads use the ring."""
+        self._keys = other._keys | self._keys
+
+    def wrap(self, key: Key, context: str) -> tuple[str, bytes]:
+        """The master key's fingerprint, and the wrapped key."""
+        fingerprint, master = next(iter(self._keys.items()))
+        return fingerprint, master.wrap(key, context)
+
+    def unwrap(self, fingerprint: str, wrapped: bytes, context: str) -> Key:
+        if (master := self._keys.get(fingerprint)) is None:
+            raise MissingKeyError(
+                f"this server lacks the master key {fingerprint}; restart it with that key in TILLAGE_KEY"
+            )
+        return master.unwrap(wrapped, context)

@@ -11,10 +11,12 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from tillage.errors import RefusedError, TillageError, UsageError
+from tillage.secrets.encryption import MissingKeyError
 from tillage.server.access.gate import Gate
 from tillage.server.access.tokens import Tokens
 from tillage.server.audit.service import Audit
 from tillage.server.errors import DamagedError, ForbiddenError, GoneError, NotAStateError, NotFoundError
+from tillage.server.outages import Outages
 from tillage.server.paths import UndecodedPaths
 from tillage.server.states.backend_routes import conflict
 from tillage.server.states.locks import LockedError
@@ -28,6 +30,7 @@ _STATUS: dict[type, int] = {
     GoneError: 410,
     NotAStateError: 422,
     DamagedError: 400,
+    MissingKeyError: 503,
     TillageError: 424,
 }
 
@@ -51,6 +54,7 @@ def create_app(tokens: Tokens, audit: Audit, routers: Iterable[APIRouter]) -> Fa
         app.include_router(router)
     app.add_middleware(Gate, tokens=tokens, audit=audit)
     app.add_middleware(UndecodedPaths)
+    app.add_middleware(Outages)
 
     @app.exception_handler(TillageError)
     async def explained(request: Request, error: TillageError) -> Response:

@@ -1,13 +1,9 @@
 """One server: its data folder, database, services, background threads and HTTP listener."""
 
 import contextlib
-import socket
 import threading
 from collections.abc import Callable
 from pathlib import Path
-
-import uvicorn
-from pydantic import SecretStr
 
 from tillage.sandbox.data import owned
 from tillage.server import memory, monitoring, upkeep
@@ -18,8 +14,13 @@ from tillage.server.access.tokens import Tokens
 from tillage.server.app import create_app
 from tillage.server.audit import routes as audit_routes
 from tillage.server.audit.service import Audit
+from tillage.server.backups import routes as backup_routes
+from tillage.server.backups.service import Backups
 from tillage.server.db.database import connect
 from tillage.server.db.startup import open_database
+from tillage.server.keys import routes as key_routes
+from tillage.server.keys.service import MasterKeys
+from tillage.server.listener import Http, Listener
 from tillage.server.projects import routes as project_routes
 from tillage.server.projects.mirrors import Mirrors
 from tillage.server.projects.poller import Poller
@@ -29,26 +30,24 @@ from tillage.server.runs import routes as run_routes
 from tillage.server.runs.jobs import Jobs
 from tillage.server.runs.service import Runs
 from tillage.server.runs.transitions import JOBS_TOPIC
-from tillage.server.settings import Settings
+from tillage.server.settings import Settings, reveal
 from tillage.server.stacks import routes as stack_routes
 from tillage.server.stacks.service import Stacks
 from tillage.server.states import backend_routes
 from tillage.server.states import routes as state_routes
 
-_LAST_REQUESTS_SECONDS = 20
-
 
 class Server:
     """Constructing one opens its data. Then `start`, `drain` and `close` it, in that order."""
 
-    def __init__(self, folder: Path, settings: Settings, *, behind_proxy: bool = False) -> None:
+    def __init__(self, folder: Path, settings: Settings) -> None:
         memory.tune()
         self._settings = settings
         with contextlib.ExitStack() as opened:
             opened.enter_context(owned(folder))
-            engine = connect(_reveal(settings.database_url), folder)
+            engine = connect(reveal(settings.database_url), folder)
             opened.callback(engine.dispose)
-            self.db = db = open_database(engine, _reveal(settings.key), folder / "key")
+            self.db = db = open_database(engine, settings.key_source(folder))
             self._opened = opened.pop_all()
         self._mirrors = Mirrors(folder / "mirrors", settings.git_timeout_seconds)
         self._poller = Poller(db, self._mirrors)
@@ -67,35 +66,28 @@ class Server:
                 state_routes.routes(db),
                 access_routes.routes(self.tokens, People(db), Grants(db)),
                 audit_routes.routes(audit),
+                key_routes.routes(MasterKeys(db, settings.key_source(folder))),
+                backup_routes.routes(Backups(db)),
                 monitoring.routes(runs),
             ],
         )
-        self._http = uvicorn.Server(
-            uvicorn.Config(
-                self.app,
-                lifespan="off",
-                ws="none",
-                proxy_headers=behind_proxy,
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                timeout_keep_alive=120,
-                timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS,
-            )
-        )
+        self._http: Http | None = None
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def start(self, listener: socket.socket, show_admin_token: Callable[[str], None]) -> None:
-        self.tokens.ensure_admin(_reveal(self._settings.admin_token), show_admin_token)
+    def start(self, listener: Listener, *others: Listener, show_admin_token: Callable[[str], None]) -> None:
+        self.tokens.ensure_admin(reveal(self._settings.admin_token), show_admin_token)
         self.jobs.extend_leases()
+        self._http = Http(self.app, (listener, *others))
         work: dict[str, Callable[[], None]] = {
-            "http": lambda: self._http.run([listener]),
+            "http": self._http.run,
             "poller": self._poller.run,
             "leases": lambda: upkeep.watch_leases(self.jobs, self._settings.lease_seconds, self._stop),
             "history": lambda: upkeep.tend_history(self.db, self._settings.undo_days, self._stop),
             "sweeper": lambda: upkeep.sweep_blobs(self.db, self._stop),
         }
+        if identity := listener.identity:
+            work["certificate"] = lambda: upkeep.watch_certificate(identity, self._stop)
         self._threads = [threading.Thread(target=task, name=name, daemon=True) for name, task in work.items()]
         for thread in self._threads:
             thread.start()
@@ -115,11 +107,8 @@ class Server:
         self._stop.set()
         self._mirrors.close()
         self.db.news.close()
-        self._http.should_exit = True
+        if self._http is not None:
+            self._http.stop()
         for thread in self._threads:
             thread.join()
         self._opened.close()
-
-
-def _reveal(secret: SecretStr | None) -> str | None:
-    return None if secret is None else secret.get_secret_value()

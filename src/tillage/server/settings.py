@@ -1,9 +1,12 @@
 """The server's settings that come from the environment."""
 
+from pathlib import Path
+
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tillage.errors import UsageError
+from tillage.server.db.keyfile import KeySource
 
 
 class Settings(BaseSettings):
@@ -23,3 +26,10 @@ class Settings(BaseSettings):
         except ValidationError as error:
             problems = (f"TILLAGE_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
             raise UsageError("; ".join(problems)) from None
+
+    def key_source(self, folder: Path) -> KeySource:
+        return KeySource(reveal(self.key), folder / "key")
+
+
+def reveal(secret: SecretStr | None) -> str | None:
+    return None if secret is None else secret.get_secret_value()

@@ -1,19 +1,22 @@
-"""Periodic work: ending the leases of silent runners, tending history, sweeping dead blobs."""
+"""Periodic work: ending the leases of silent runners, tending history, sweeping blobs, renewing TLS."""
 
 import threading
 import time
 
 import structlog
 
+from tillage.errors import TillageError
 from tillage.server import memory
 from tillage.server.db import blobs
 from tillage.server.db.database import Database
 from tillage.server.runs.jobs import Jobs
 from tillage.server.states import tidying
 from tillage.server.states.search import Search
+from tillage.server.tls.identity import Identity
 
 _SWEEP_SECONDS = 10
 _RETENTION_SECONDS = 600
+_CERTIFICATE_SECONDS = 2
 _log = structlog.get_logger()
 
 
@@ -44,6 +47,19 @@ def tend_history(db: Database, undo_days: float, stop: threading.Event) -> None:
                 last_retention = now
         except Exception:
             _log.exception("cannot tend the history of states")
+
+
+def watch_certificate(identity: Identity, stop: threading.Event) -> None:
+    reported = None
+    while not stop.wait(_CERTIFICATE_SECONDS):
+        try:
+            identity.refresh()
+            reported = None
+        except TillageError as error:
+            if str(error) != reported:
+                _log.error("cannot renew the certificate", cause=(reported := str(error)))
+        except Exception:
+            _log.exception("cannot renew the certificate")
 
 
 def sweep_blobs(db: Database, stop: threading.Event) -> None:

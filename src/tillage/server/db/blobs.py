@@ -6,6 +6,7 @@ chunks, so a blob cannot be cut short or passed off as another. Until then, and 
 deleted, nobody can read it, and `sweep` removes it.
 """
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 import zstandard
 
-from tillage.secrets.encryption import Key
+from tillage.secrets.encryption import DecryptionError, Key, MissingKeyError
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.tables import blob_chunks, blobs
 
@@ -22,6 +23,7 @@ CHUNK_BYTES = 1 << 20
 ABANDONED_SECONDS = 3600
 _SWEPT_AT_ONCE = 16
 _STORED_AT_ONCE = 12
+_REWRAPPED_AT_ONCE = 200
 
 _ADD, _ADD_CHUNKS = blobs.insert(), blob_chunks.insert()
 _NAMED = blobs.select().where(blobs.c.name == sa.bindparam("name"))
@@ -56,10 +58,11 @@ class Upload:
         self._sealed += self._fill(rest, last=bool(rest or self._pending or not self._chunks))
         if not fresh:
             delete(tx, name)
+        master, wrapped = tx.keys.wrap(self._key, _context(name, self._id, self.size, self._chunks))
         row = {
             "name": name,
-            "wrapped_key": tx.key.wrap(self._key, _context(name, self._id, self.size, self._chunks)),
-            "master_key": tx.key.fingerprint,
+            "wrapped_key": wrapped,
+            "master_key": master,
             "size": self.size,
             "chunks": self._chunks,
         }
@@ -120,7 +123,7 @@ def find(tx: Tx, name: str) -> Blob | None:
     row = tx.execute(_NAMED, {"name": name}).first()
     if row is None:
         return None
-    key = tx.key.unwrap(row.wrapped_key, _context(name, row.id, row.size, row.chunks))
+    key = tx.keys.unwrap(row.master_key, row.wrapped_key, _context(name, row.id, row.size, row.chunks))
     return Blob(row.id, key, row.size, row.chunks)
 
 
@@ -168,6 +171,33 @@ def sweep(db: Database) -> bool:
         emptied = ~sa.exists().where(blob_chunks.c.blob_id == blobs.c.id)
         tx.execute(blobs.delete().where(blobs.c.id.in_(ids), emptied))
     return bool(ids)
+
+
+def count_by_key(connection: sa.Connection) -> dict[str, int]:
+    """How many blobs need each master key, by its fingerprint."""
+    query = sa.select(blobs.c.master_key, sa.func.count()).where(blobs.c.name.is_not(None))
+    return dict(connection.execute(query.group_by(blobs.c.master_key)).all())
+
+
+def rewrap(tx: Tx, after: str) -> tuple[int, str | None]:
+    """Move some blobs to the current master key. Returns how many, and the id to go on after, if any."""
+    # Only the id's index fits these terms, so that each call costs the same.
+    old = (
+        blobs.c.id > after,
+        blobs.c.wrapped_key.is_not(None),
+        blobs.c.master_key != tx.keys.fingerprints[0],
+    )
+    some = blobs.select().where(*old).order_by(blobs.c.id).limit(_REWRAPPED_AT_ONCE)
+    rows, changes = tx.execute(some.with_for_update(skip_locked=True, key_share=True)).all(), []
+    for row in rows:
+        context = _context(row.name, row.id, row.size, row.chunks)
+        # One that cannot be opened stays in `count_by_key`, and must not hold up the rest.
+        with contextlib.suppress(DecryptionError, MissingKeyError):
+            master, wrapped = tx.keys.wrap(tx.keys.unwrap(row.master_key, row.wrapped_key, context), context)
+            changes.append({"blob": row.id, "master_key": master, "wrapped_key": wrapped})
+    if changes:
+        tx.execute(blobs.update().where(blobs.c.id == sa.bindparam("blob")), changes)
+    return len(changes), rows[-1].id if rows else None
 
 
 def _unpublish(tx: Tx, where: sa.ColumnElement[bool]) -> None:

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast
 import sqlalchemy as sa
 
 from tillage.errors import UsageError
-from tillage.secrets.encryption import Key
+from tillage.secrets.encryption import Keyring
 from tillage.server.db.news import News
 
 _SETUP_LOCK = 0x74696C6C
@@ -36,11 +36,12 @@ Record = TypeVar("Record", bound=_Record)
 
 
 class Tx:
-    def __init__(self, connection: sa.Connection, key: Key) -> None:
+    def __init__(self, connection: sa.Connection, keys: Keyring) -> None:
+        self.connection = connection
         self.execute = connection.execute
         self.concurrent = connection.dialect.name != "sqlite"
         """Other writes may be under way, so a project has to be locked."""
-        self.key = key
+        self.keys = keys
         self.news: set[str] = set()
 
     def exists(self, *where: sa.ColumnElement[bool]) -> bool:
@@ -72,9 +73,9 @@ def _by_id(table: sa.Table) -> tuple[sa.Executable, sa.Executable]:
 
 
 class Database:
-    def __init__(self, engine: sa.Engine, key: Key) -> None:
+    def __init__(self, engine: sa.Engine, keys: Keyring) -> None:
         self._engine = engine
-        self._key = key
+        self.keys = keys
         self.local = engine.dialect.name == "sqlite"
         # SQLite's own wait for the write lock sleeps and retries; a queue is quicker and starves nobody.
         self._turn = threading.Lock() if self.local else contextlib.nullcontext()
@@ -87,7 +88,7 @@ class Database:
                 _sqlite(connection).execute("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
-            yield Tx(connection, self._key)
+            yield Tx(connection, self.keys)
 
     @contextlib.contextmanager
     def write(self, *, alone: bool = False, durable: bool = True) -> Iterator[Tx]:
@@ -96,7 +97,7 @@ class Database:
         A write that is not durable survives our death, and reaches the disk with the next that is.
         """
         with self._turn, begin(self._engine, alone=alone, durable=durable) as connection:
-            tx = Tx(connection, self._key)
+            tx = Tx(connection, self.keys)
             yield tx
         self.news.announce(tx.news)
 

@@ -1,0 +1,1 @@
+"""Backs the database up while it serves, and restores it."""

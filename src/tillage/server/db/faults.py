@@ -1,0 +1,38 @@
+"""Tells the failures that an operator can mend, a full disk and an absent database, from our own bugs."""
+
+import errno
+import sqlite3
+
+import sqlalchemy as sa
+
+_POSTGRES_DISK_FULL = "53100"
+_SQLITE_UNAVAILABLE = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+)
+
+
+def cause(error: BaseException) -> BaseException:
+    """The driver's own error, which does not quote the statement."""
+    return (error.orig or error) if isinstance(error, sa.exc.DBAPIError) else error
+
+
+def is_full(error: BaseException) -> bool:
+    error = cause(error)
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if isinstance(error, sqlite3.Error):
+        return _sqlite_code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+    return getattr(error, "sqlstate", None) == _POSTGRES_DISK_FULL
+
+
+def is_unavailable(error: BaseException) -> bool:
+    if isinstance(driver := cause(error), sqlite3.Error):
+        return _sqlite_code(driver) & 0xFF in _SQLITE_UNAVAILABLE
+    return isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError | sa.exc.TimeoutError)
+
+
+def _sqlite_code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0)

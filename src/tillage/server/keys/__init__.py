@@ -1,0 +1,1 @@
+"""Shows and rotates the master keys."""
