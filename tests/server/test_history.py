@@ -147,6 +147,12 @@ def test_a_malformed_state_does_not_spoil_the_search_of_others(project, client, 
         client.diff_state(project.name, "app")
 
 
+def test_a_version_that_is_not_utf_8_is_not_rolled_back_to(project, client):
+    project.state().write(b'{"version": 4, "serial": 1, "\xff": 1}')
+    with pytest.raises(TillageError, match="not UTF-8"):
+        client.roll_back_state(project.name, "app", 1)
+
+
 def test_a_version_deleted_anew_during_erasure_has_its_time_to_undo(project, site, client, monkeypatch):
     for serial in (1, 2):
         project.state().write(state(serial))
@@ -264,6 +270,7 @@ def test_history_takes_under_a_tenth_of_its_size_and_reads_back_exactly(project,
         client.delete_state(project.name, "app", number)
     tidying.erase_deleted(site.server.db, math.inf)
     assert len(numbers(project)) == 55
+    assert len(list(client.audit(project=project.name, action="state.erase"))) == 5
     for number in (1, 2, 5, 29, 31, 49, 51, 58, 60):
         assert client.pull_state(project.name, "app", number) == written[number - 1]
 

@@ -177,6 +177,14 @@ def test_changes_approvals_reads_forced_unlocks_and_refusals_are_logged(project,
         assert {each.project for each in admin.audit()} == {project.name}
 
 
+def test_an_apply_that_reports_after_its_lease_is_logged(project, site, client):
+    job = project.applying({"app/main.tf": module()})
+    site.silence()
+    job.end("applied")
+    details = [each.detail for each in client.audit(project=project.name, action="run.apply")]
+    assert [each.rpartition(": ")[2] for each in details] == ["applied, late", "interrupted"]
+
+
 def test_guessing_is_slowed_without_locking_anyone_out_or_flooding_the_log(tmp_path):
     with Site(tmp_path) as site:
         generated = site.client.create_token("unused", "viewer", project=None).secret

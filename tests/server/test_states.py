@@ -57,6 +57,7 @@ def test_no_mistake_looks_like_an_empty_state_or_is_redirected(project, site):
         (f"{base.removeprefix('/api/v4')}/app", ADMIN, 400),
         ("/api/v1/stacks//state", ADMIN, 400),
         ("/api/v1/stacks/1/state.tfstate", ADMIN, 400),
+        (f"{base}/app/versions/{'9' * 5000}", ADMIN, 400),
         (f"{base}/a%00b", ADMIN, 400),
         (f"{base}/%FF", ADMIN, 400),
     ]:

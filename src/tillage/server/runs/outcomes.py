@@ -73,6 +73,8 @@ def ended(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
 
 def ended_late(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
     """The run stays interrupted, but its engine is now known to be dead."""
+    stack = tx.get(Stack, run.stack_id)
+    note(tx, lease.runner, "run.apply", run.project_id, stack.name, f"{run.title}: {report.outcome}, late")
     _free_lock(tx, lease)
     if report.error is not None:
         blobs.put_text(tx, run.blob("error"), report.error)

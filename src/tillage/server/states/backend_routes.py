@@ -31,7 +31,7 @@ from tillage.server.states.versions import MAX_STATE_BYTES
 
 DEFAULT_STATE = "default"
 _GITLAB = "/api/v4/projects/{project}/terraform/state"
-_ROUTE_ENDING = re.compile(r"(^|/)lock$|/outputs$|/versions/[0-9]+$")
+_ROUTE_ENDING = re.compile(r"(^|/)lock$|/outputs$|/versions/[^/]+$")
 _JSON = "application/json"
 _Text = Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -91,13 +91,15 @@ def routes(db: Database) -> APIRouter:
         return Response(states.outputs_as_state(request.user, stack_id), media_type=_JSON)
 
     def read_version(request: Request) -> Response:
+        serial = _number(request, "serial", 2**63 - 1)
         stack_id = backend.stack_id(request.user, _address(request), "planner")
-        version = states.with_serial(request.user, stack_id, _number(request, "serial", 2**63 - 1))
+        version = states.with_serial(request.user, stack_id, serial)
         return bodies.download(db, states.version(request.user, stack_id, version), _JSON)
 
     def delete_version(request: Request) -> Response:
+        serial = _number(request, "serial", 2**63 - 1)
         stack_id = backend.stack_id(request.user, _address(request), "applier")
-        version = states.with_serial(request.user, stack_id, _number(request, "serial", 2**63 - 1))
+        version = states.with_serial(request.user, stack_id, serial)
         deletion.set_deleted(request.user, stack_id, version, deleted=True)
         return Response(status_code=204)
 
@@ -113,8 +115,8 @@ def routes(db: Database) -> APIRouter:
         add(f"{base}/lock", unlock, "DELETE", "UNLOCK")
     for base in named:
         add(f"{base}/outputs", outputs, "GET")
-        add(f"{base}/versions/{{serial:int}}", read_version, "GET")
-        add(f"{base}/versions/{{serial:int}}", delete_version, "DELETE")
+        add(f"{base}/versions/{{serial}}", read_version, "GET")
+        add(f"{base}/versions/{{serial}}", delete_version, "DELETE")
     for base in (*named, *nameless):
         add(base, read, "GET")
         add(base, write, "POST", "PUT", "PATCH")

@@ -124,6 +124,7 @@ def _erase_version(db: Database, version: Version) -> None:
                 _restate(tx, stack, dependant, upload, is_delta=False)
             blobs.delete(tx, versions.version_blob(stack, current.version, is_delta=current.is_delta))
             tx.execute(state_versions.delete().where(state_versions.c.id == current.id))
+            note(tx, "tillage", "state.erase", stack.project_id, stack.name, f"version {current.version}")
 
 
 def _restate(tx: Tx, stack: Stack, version: Version, upload: blobs.Upload, *, is_delta: bool) -> None:

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from tillage.api.states import Origin
 from tillage.errors import RefusedError
+from tillage.server import memory
 from tillage.server.access.actor import Actor
 from tillage.server.audit.trail import note
 from tillage.server.db import blobs
@@ -28,6 +29,7 @@ from tillage.server.states.document import Summary, summarise
 
 MAX_STATE_BYTES = 256 << 20
 _WORTH_A_THREAD = 256 << 10
+_WORTH_A_TRIM = 32 << 20
 _hashers = ThreadPoolExecutor(thread_name_prefix="checksum")
 _INSERT = state_versions.insert()
 _ONE = state_versions.select().where(
@@ -128,6 +130,8 @@ def content(tx: Tx, stack: Stack, version: Version) -> bytes:
         assert base
         chain.append(base)
     state = blobs.require(tx, version_blob(stack, chain.pop().version)).read(tx)
+    if len(state) > _WORTH_A_TRIM:
+        memory.give_back()  # the chunks that it was joined from
     for link in reversed(chain):
         state = deltas.decode(
             blobs.require(tx, version_blob(stack, link.version, is_delta=True)).read(tx), state
