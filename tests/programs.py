@@ -17,6 +17,8 @@ PREFIXES = {
     "terraform": ["terraform==1.15.5"],
     "old-terraform": ["terraform==1.5.7"],
     "services": ["postgresql==18.6", "openssh==10.2p1", "bubblewrap==0.11.1"],
+    "etcd": ["etcd==3.4.16"],
+    "etcd-terraform": ["terraform==0.13.7"],
     "providers": [
         "terraform-provider-archive==2.7.1",
         "terraform-provider-aws==6.46.0",
@@ -34,6 +36,8 @@ PREFIXES = {
 TOFU = ROOT / "tofu/bin/tofu"
 TERRAFORM = ROOT / "terraform/bin/terraform"
 OLD_TERRAFORM = ROOT / "old-terraform/bin/terraform"
+ETCD = ROOT / "etcd/bin/etcd"
+ETCD_TERRAFORM = ROOT / "etcd-terraform/bin/terraform"  # still has the `etcdv3` backend
 SERVICES = ROOT / "services/bin"
 PLUGINS = ROOT / "providers/plugins"
 OLD_PLUGINS = ROOT / "old-providers/plugins"

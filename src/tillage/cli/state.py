@@ -16,6 +16,7 @@ from tillage.cli.remote import (
     print_one,
     say,
 )
+from tillage.cli.transfer import export_, import_
 from tillage.errors import UsageError
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
@@ -24,6 +25,10 @@ _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 @click.group(cls=RemoteGroup)
 def state() -> None:
     """Read, compare, search, roll back, import and export states."""
+
+
+state.add_command(import_)
+state.add_command(export_)
 
 
 def _of_a_stack(function: Callable[..., None]) -> click.Command:
