@@ -16,7 +16,7 @@ def key() -> None:
 def status(as_json: bool) -> None:
     """Count the stored values that need each key."""
     print_list(
-        client().keys(),
+        client().master_keys(),
         as_json,
         lambda each: {
             "fingerprint": each.fingerprint,

@@ -20,7 +20,7 @@ class Backup(NamedTuple):
 class OperatorCalls:
     _server: DownloadingConnection
 
-    def keys(self) -> tuple[MasterKey, ...]:
+    def master_keys(self) -> tuple[MasterKey, ...]:
         return self._server.ask(Keys, "GET", "/keys").keys
 
     def rotate_key(self) -> Rotation:

@@ -6,7 +6,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tillage.server.db import faults
 
-_FULL = "the disk of the server or of its database is full; nothing was changed, so make room and try again"
+_FULL = "the disk of the server or of its database is full; make room and try again"
 _UNAVAILABLE = "the server cannot use its database just now; its log has the cause. Try again"
 _log = structlog.get_logger()
 

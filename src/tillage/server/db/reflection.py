@@ -18,7 +18,7 @@ def reflect(connection: sa.Connection) -> dict[str, sa.Table]:
             column["type"] = sa.JSON(none_as_null=True)
 
     metadata.reflect(connection, only=lambda name, _: name != "alembic_version")
-    return {table.name: table for table in metadata.sorted_tables}
+    return {str(table.name): table for table in metadata.sorted_tables}
 
 
 def last_ids(connection: sa.Connection, tables: Mapping[str, sa.Table]) -> dict[str, int]:

@@ -12,6 +12,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from tillage.errors import TillageError, UsageError
 from tillage.secrets import files
@@ -83,7 +84,7 @@ class Authority:
         issued = (
             _draft(_name("Tillage server"), authority.subject, key, signer, LIFE)
             .add_extension(x509.SubjectAlternativeName(sorted(self._names, key=repr)), critical=False)
-            .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .sign(signer, hashes.SHA256())
         )
         files.save(self.issued, issued.public_bytes(_PEM) + _export(key))
