@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 
 from tillage.api.keys import Keys, MasterKey, Rotation
 from tillage.errors import RefusedError
@@ -13,6 +14,7 @@ from tillage.server.db.keyfile import KeySource
 
 # A later pass finds the blobs that other transactions were holding.
 _PASSES = 3
+_PAUSE_SECONDS = 0.005
 
 
 class MasterKeys:
@@ -62,6 +64,7 @@ class MasterKeys:
             with self._db.write() as tx:
                 count, after = blobs.rewrap(tx, after)
             total += count
+            time.sleep(_PAUSE_SECONDS)  # or this thread would take SQLite's turn again before a waiting write
         return total
 
     def _remaining(self) -> int:
