@@ -19,6 +19,8 @@ PREFIXES = {
     "services": ["postgresql==18.6", "openssh==10.2p1", "bubblewrap==0.11.1"],
     "tools": ["vault==2.0.1", "conftest==0.68.0", "git-lfs==3.7.1", "actionlint==1.7.12"],
     "gitea": ["gitea==1.25.5"],
+    "etcd": ["etcd==3.4.16"],
+    "etcd-terraform": ["terraform==0.13.7"],
     "providers": [
         "terraform-provider-archive==2.7.1",
         "terraform-provider-aws==6.46.0",
@@ -36,6 +38,8 @@ PREFIXES = {
 TOFU = ROOT / "tofu/bin/tofu"
 TERRAFORM = ROOT / "terraform/bin/terraform"
 OLD_TERRAFORM = ROOT / "old-terraform/bin/terraform"
+ETCD = ROOT / "etcd/bin/etcd"
+ETCD_TERRAFORM = ROOT / "etcd-terraform/bin/terraform"  # still has the `etcdv3` backend
 SERVICES = ROOT / "services/bin"
 TOOLS = ROOT / "tools/bin"
 GITEA = ROOT / "gitea/bin/gitea"

@@ -138,7 +138,7 @@ def test_two_stacks_cannot_share_a_state(project, site, tmp_path):
     project.planned(APP, "update", **place)
     copy = project.planned({"copy/main.tf": module()}, "update", **place)
     assert (copy.status, "same state as the stack app" in copy.error) == ("failed", True)
-    assert f"of the project {project.name}" in Project(site, tmp_path).planned(APP, **place).error
+    assert f"of the project with the id {project.id}" in Project(site, tmp_path).planned(APP, **place).error
 
 
 def test_a_renamed_folder_with_its_own_backend_runs_after_a_move(project, client, runner):

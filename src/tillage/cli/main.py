@@ -31,6 +31,9 @@ _COMMANDS = {
     "rule": ("rule", "Protect resources, limit providers, and set policies."),
     "trust": ("trust", "Let CI jobs sign in with their own identity."),
     "audit": ("audit", "Read or export the audit log."),
+    "key": ("key", "See and rotate the master key."),
+    "backup": ("backup", "Save a snapshot of a running server."),
+    "restore": ("backup", "Load a backup into an empty database."),
 }
 
 

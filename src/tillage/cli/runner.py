@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -118,6 +117,9 @@ def configure_logging() -> None:
     import structlog
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s [%(levelname)s] %(message)s")
+    # The log may be on a full disk. `logging` then drops a line, where `print` would end the thread.
+    log = logging.Logger("tillage")
+    log.addHandler(logging.StreamHandler())
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -125,5 +127,5 @@ def configure_logging() -> None:
             # The default formatter prints each frame's variables, and with them secrets.
             structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback),
         ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: log,
     )

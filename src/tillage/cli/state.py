@@ -17,6 +17,7 @@ from tillage.cli.remote import (
     print_one,
     say,
 )
+from tillage.cli.transfer import export_, import_
 from tillage.errors import UsageError
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
@@ -27,7 +28,7 @@ def state() -> None:
     """Read, compare, search, roll back, import and export states."""
 
 
-for _command in repair.COMMANDS:
+for _command in (import_, export_, *repair.COMMANDS):
     state.add_command(_command)
 
 

@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -60,15 +60,26 @@ class Connection:
             response = self._http.request(method, path, timeout=timeout, **parts)
         except httpx.HTTPError as error:
             raise TillageError(f"cannot reach the server at {self.url}: {error}; check TILLAGE_URL") from None
-        if response.is_success:
-            return response.content
+        if not response.is_success:
+            raise self._refusal(response)
+        return response.content
+
+    def download(self, path: str, into: IO[bytes]) -> None:
+        """For an answer too large for memory."""
         try:
-            detail = str(response.json()["detail"])
+            with self._http.stream("GET", path) as response:
+                if not response.is_success:
+                    response.read()
+                    raise self._refusal(response)
+                into.writelines(response.iter_bytes())
+        except httpx.HTTPError as error:
+            raise TillageError(f"cannot download from {self.url}: {error}") from None
+
+    def _refusal(self, response: httpx.Response) -> TillageError:
+        try:
+            return _ERRORS.get(response.status_code, TillageError)(str(response.json()["detail"]))
         except (ValueError, KeyError, TypeError):
-            raise TillageError(
-                f"{self.url} answered {response.status_code} {response.reason_phrase}"
-            ) from None
-        raise _ERRORS.get(response.status_code, TillageError)(detail)
+            return TillageError(f"{self.url} answered {response.status_code} {response.reason_phrase}")
 
     def ask(self, model: type[Model], method: str, path: str, **parts: Any) -> Model:
         try:

@@ -1,9 +1,15 @@
 """The server's settings that come from the environment."""
 
+import os
+from pathlib import Path
+
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tillage.errors import UsageError
+from tillage.secrets.vault.environment import connection_from
+from tillage.secrets.vault.transit import Transit
+from tillage.server.db.keyfile import KeySource
 
 
 class Settings(BaseSettings):
@@ -12,6 +18,7 @@ class Settings(BaseSettings):
     admin_token: SecretStr | None = None
     database_url: SecretStr | None = None
     key: SecretStr | None = None
+    transit_key: str | None = None
     lease_seconds: float = Field(default=30, ge=1, le=3600)
     public_url: str | None = Field(default=None, pattern=r"^https?://[^\s@?#]+$")
     undo_days: float = Field(default=30, ge=0, le=36500)
@@ -24,3 +31,16 @@ class Settings(BaseSettings):
         except ValidationError as error:
             problems = (f"TILLAGE_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
             raise UsageError("; ".join(problems)) from None
+
+    def key_source(self, folder: Path) -> KeySource:
+        transit = None
+        if self.transit_key:
+            if (connection := connection_from(os.environ)) is None:
+                raise UsageError("TILLAGE_TRANSIT_KEY needs VAULT_ADDR")
+            mount, _, name = self.transit_key.rpartition("/")
+            transit = Transit(connection, name, mount or "transit")
+        return KeySource(reveal(self.key), folder / "key", transit)
+
+
+def reveal(secret: SecretStr | None) -> str | None:
+    return None if secret is None else secret.get_secret_value()

@@ -1,7 +1,5 @@
 """What becomes of a run and its stack when a job reports, or falls silent."""
 
-import sqlalchemy as sa
-
 from tillage.api.jobs import Backend, Ended, Planned
 from tillage.engine.changes import Counts
 from tillage.errors import UsageError
@@ -10,7 +8,7 @@ from tillage.server.access.grants import reservations
 from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Tx
-from tillage.server.db.tables import projects, runs, stacks
+from tillage.server.db.tables import runs, stacks
 from tillage.server.projects.records import Project
 from tillage.server.runs import holds
 from tillage.server.runs.records import Lease, Run, saved_plan
@@ -74,6 +72,8 @@ def ended(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
 
 def ended_late(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
     """The run stays interrupted, but its engine is now known to be dead."""
+    stack = tx.get(Stack, run.stack_id)
+    note(tx, lease.runner, "run.apply", run.project_id, stack.name, f"{run.title}: {report.outcome}, late")
     _free_lock(tx, lease)
     if report.error is not None:
         blobs.put_text(tx, run.blob("error"), report.error)
@@ -178,14 +178,16 @@ def _shared_state(tx: Tx, stack: Stack, backend: Backend) -> str | None:
         return None
     settled_there = (stacks.c.backend_location == backend.location) & (stacks.c.accepted | stacks.c.orphaned)
     in_use = (stacks.c.planned_location == backend.location) | settled_there
-    query = sa.select(stacks.c.name, stacks.c.project_id, projects.c.name.label("project")).join(projects)
-    other = tx.execute(query.where(in_use, stacks.c.id != stack.id).limit(1)).first()
+    other = tx.find(Stack, in_use, stacks.c.id != stack.id)
     if other is None:
         return None
-    problem = f"{stack.name}: its {backend.type} backend names the same state as the stack {other.name}"
-    if other.project_id != stack.project_id:
-        return f"{problem} of the project {other.project}; give each stack a state of its own"
-    return f"{problem}; give each a state of its own or, if the folder was renamed, use `tillage stack move`"
+    problem = f"{stack.name}: its {backend.type} backend names the same state as"
+    if other.project_id != stack.project_id:  # whose names are not for this project's readers
+        return f"{problem} a stack of the project with the id {other.project_id}; give each its own"
+    return (
+        f"{problem} the stack {other.name}; give each a state of its own or, if the folder was renamed, "
+        "use `tillage stack move`"
+    )
 
 
 def _engine_note(stack: Stack, plan: Planned) -> str | None:
