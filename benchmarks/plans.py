@@ -6,7 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.measure import medians, peak_megabytes, report, run, seconds
-from tests import aws
+from tests import aws, vault
 from tests.server.process import ServerProcess
 from tests.support import TILLAGE, commit, write
 
@@ -43,6 +43,16 @@ def warm(folder, engine, rounds):
     report(f"Warm plan, 12 resources, {engine}", *times, "5 or more")
 
 
+def with_vault(client, secrets, keys):
+    """Each job logs in with its own identity, and gets its AWS settings from KV 2."""
+    settings = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    secrets.put("secret/aws", **settings)
+    mount, role = secrets.jwt_role(secrets.policy("secret/data/aws"), audience="vault", jwks_url=keys)
+    client.connect_vault("bench", secrets.url, role=role, mount=mount)
+    for name in settings:
+        client.set_variable("bench", name, kind="env", vault=f"secret/aws#{name}")
+
+
 def server(folder, engine, rounds):
     plain, _ = applied(folder, engine, ["replayed"], aws.service_stack)
     repository, revisions = folder / "repository", itertools.count()
@@ -56,14 +66,15 @@ def server(folder, engine, rounds):
         assert found.status == "waiting", found
         return found.id
 
-    passed = [f"--pass-env={name}" for name in os.environ if name.startswith("AWS_")]
-    with ServerProcess(folder / "data", *passed) as process:
+    with vault.running() as secrets, ServerProcess(folder / "data") as process:
         client = process.client
+        client.create_project("bench", interval=3600)
+        with_vault(client, secrets, f"{process.url}/.well-known/jwks.json")
         push()
-        client.create_project("bench", repo=str(repository), interval=3600)
+        client.update_project("bench", repo=str(repository))
         assert client.wait(client.approve(plan()).id).status == "applied"
         times = medians(rounds, lambda: replay(engine, plain / "replayed"), plan, before=push)
-    report(f"Server, commit to plan waiting, {engine}", *times, "5 or more")
+    report(f"Server with Vault, commit to plan waiting, {engine}", *times, "5 or more")
 
 
 def twenty(folder, engine, rounds):
