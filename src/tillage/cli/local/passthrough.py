@@ -4,7 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import click
@@ -13,8 +14,15 @@ from tillage.cli.local import runs
 from tillage.cli.local.batch import stopping_on_signals
 from tillage.cli.local.targets import Target
 from tillage.engine.command import Stop
+from tillage.engine.configuration import Configuration
+from tillage.engine.options import Options
+from tillage.engine.policy.source import rules_of
+from tillage.engine.session import Session
 from tillage.engine.transcript import Transcript
+from tillage.engine.workdir import Workdir
 from tillage.errors import RefusedError, TillageError, UsageError
+from tillage.hcl.tree import DiskTree
+from tillage.sandbox.process import Lifeline
 
 _NEED_NO_INIT = ("init", "fmt", "version", "get", "login", "logout", "metadata")
 _NEED_ONLY_THE_STATES_TYPES = ("output", "state")
@@ -22,7 +30,7 @@ _REPAIR = ("force-unlock", "state", "workspace")
 _TAKE_VARIABLES = ("console", "import", "plan", "refresh", "test")
 
 
-def execute(target: Target, arguments: Sequence[str]) -> int:
+def execute(target: Target, arguments: Sequence[str], project: str | None = None) -> int:
     if not arguments or not arguments[0].replace("-", "").isalpha() or arguments[0].startswith("-"):
         raise UsageError(
             f"name an engine command after `--`, as in: tillage exec {target.name} -- state list"
@@ -32,27 +40,87 @@ def execute(target: Target, arguments: Sequence[str]) -> int:
         raise RefusedError(f"`exec` does not {name}, as that would skip the guards; use `tillage {name}`")
     stop = Stop()
     transcript = Transcript(partial(click.echo, err=True, nl=False))
+    if project is not None:
+        return _with_server(target, project, name, rest, stop, transcript)
     with runs.opened(target, [], stop, transcript) as (session, workdir, config):
-        if name not in _NEED_NO_INIT and not (name == "providers" and rest[:1] == ["lock"]):
-            with stopping_on_signals(stop):
-                try:
-                    session.initialize(config, state=runs.local_state(workdir, config), planning=False)
-                except TillageError as error:
-                    # What stops `init` may be what this command is to repair. The engine itself
-                    # refuses it if the backend is not set up.
-                    if name not in _REPAIR or stop.requested:
-                        raise
-                    transcript.say(f"tillage: running `{name}` although `init` failed: {error}\n")
-            stop.check()
-        if name == "init":
-            rest = [*session.sources.init_options, *rest]
-        if name in _TAKE_VARIABLES:
-            rest = [*(f"-var-file={file}" for file in target.stack.var_files), *rest]
+        _initialize(session, config, runs.local_state(workdir, config), arguments, stop, transcript)
+        chosen = Options(variables=[f"-var-file={file}" for file in target.stack.var_files])
         with session.hosting(enabled=name in _NEED_ONLY_THE_STATES_TYPES) as hosted:
-            sys.stderr.flush()
-            env = {"CHECKPOINT_DISABLE": "1", **workdir.env, **hosted, "PWD": str(target.folder)}
-            with subprocess.Popen([workdir.engine.path, name, *rest], cwd=target.folder, env=env) as engine:
-                # The terminal sends Ctrl-C to the engine itself.
-                signal.signal(signal.SIGINT, signal.SIG_IGN)
-                signal.signal(signal.SIGTERM, lambda number, _: os.kill(engine.pid, number))
-            return engine.returncode if engine.returncode >= 0 else 1
+            return _attend(workdir, name, [*_given(session, name, chosen), *rest], hosted)
+
+
+def _with_server(
+    target: Target, project: str, name: str, rest: list[str], stop: Stop, transcript: Transcript
+) -> int:
+    from tillage.cli.local import supplied, surgery
+    from tillage.cli.local.borrowing import Borrower
+    from tillage.client.connection import DEFAULT_URL
+
+    stack, env = target.stack, supplied.without_identity(os.environ)
+    url, token = os.environ.get("TILLAGE_URL") or DEFAULT_URL, os.environ.get("TILLAGE_TOKEN", "")
+    with (
+        supplied.alone_in(target.folder),
+        Borrower(url, token, project, "exec").supply(stack.name, "plan") as lent,
+    ):
+        supply = replace(lent, rules=lent.rules + rules_of(DiskTree(target.root), stack.name, stack.path))
+        transcript.masker.add([token])
+        with supplied.opened(target, supply, [], stop, transcript, env, data_in_memory=True) as opened:
+            session, workdir = opened.session, opened.workdir
+            try:
+                if _initialize(session, opened.config, None, [name, *rest], stop, transcript):
+                    opened.keeping.verify(workdir, evaluates=name in _TAKE_VARIABLES)
+            except TillageError as error:
+                error.args = (transcript.masker.mask(str(error)),)
+                raise
+            with session.hosting(enabled=name in _NEED_ONLY_THE_STATES_TYPES) as hosted:
+                surgery.check(opened, [name, *rest], supply.rules.protected, hosted)
+                arguments = [*_given(session, name, opened.options), *rest]
+                return _attend(workdir, name, arguments, hosted, tethered=True)
+
+
+def _initialize(
+    session: Session,
+    config: Configuration,
+    state: bytes | None,
+    arguments: Sequence[str],
+    stop: Stop,
+    transcript: Transcript,
+) -> bool:
+    """False if the command does without."""
+    name = arguments[0]
+    if name in _NEED_NO_INIT or list(arguments[:2]) == ["providers", "lock"]:
+        return False
+    with stopping_on_signals(stop):
+        try:
+            session.initialize(config, state=state, planning=False)
+        except TillageError as error:
+            # What stops `init` may be what this command is to repair. The engine itself
+            # refuses it if the backend is not set up.
+            if name not in _REPAIR or stop.requested:
+                raise
+            transcript.say(f"tillage: running `{name}` although `init` failed: {error}\n")
+            return False
+    stop.check()
+    return True
+
+
+def _given(session: Session, name: str, chosen: Options) -> list[str]:
+    if name == "init":
+        return [*session.sources.init_options, *chosen.init]
+    return chosen.variables if name in _TAKE_VARIABLES else []
+
+
+def _attend(
+    workdir: Workdir, name: str, arguments: list[str], hosted: Mapping[str, str], *, tethered: bool = False
+) -> int:
+    """A `tethered` engine holds borrowed credentials, and is stopped if we are killed."""
+    sys.stderr.flush()
+    env = {"CHECKPOINT_DISABLE": "1", **workdir.env, **hosted, "PWD": str(workdir.folder)}
+    with subprocess.Popen([workdir.engine.path, name, *arguments], cwd=workdir.folder, env=env) as engine:
+        lifeline = Lifeline('kill "$1"', str(engine.pid)) if tethered else None
+        # The terminal sends Ctrl-C to the engine itself.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda number, _: engine.send_signal(number))
+    if lifeline:
+        lifeline.release()
+    return engine.returncode if engine.returncode >= 0 else 1

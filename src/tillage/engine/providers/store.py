@@ -2,6 +2,7 @@
 
 The engine checks nothing about a hosted provider, so the check is made here: a package enters only
 if its `h1` hash is in the lock entry it was fetched for, and leaves if any file of it changes.
+A package that was copied or restored from an archive, as CI caches are, is hashed again.
 """
 
 import base64
@@ -10,6 +11,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,7 +71,7 @@ class Shelf:
             raise TillageError(
                 f"provider {self.address} {entry.version} changed while it was being installed"
             )
-        record = {"h1": h1, "platform": installed.name, "files": stamps(draft / "files")}
+        record = {"h1": h1, "platform": installed.name, "files": _identities(draft / "files")}
         write_atomically(draft / "record.json", json.dumps(record).encode())
         home = self.folder / f"{entry.version}_{hashlib.sha256(h1.encode()).hexdigest()[:16]}"
         if not self._open(home):
@@ -89,10 +91,13 @@ class Shelf:
             record = json.loads((home / "record.json").read_bytes())
         except (OSError, ValueError):
             return None
-        files = stamps(home / "files")
+        files = _identities(home / "files")
         if files != record["files"]:
-            return None
-        for name, (size, _) in files.items():
+            if files.keys() != record["files"].keys() or not _intact(home / "files", record["h1"]):
+                return None
+            with suppress(OSError):  # a read-only cache is hashed each time
+                write_atomically(home / "record.json", json.dumps({**record, "files": files}).encode())
+        for name, (size, *_) in files.items():
             if "/" not in name and f"{name}_".startswith((f"{self.program}_", f"{self.program}.")):
                 version = home.name.rpartition("_")[0]
                 executable = home / "files" / name
@@ -100,6 +105,22 @@ class Shelf:
                     self.address, version, record["platform"], record["h1"], home, executable, size
                 )
         return None
+
+
+def _identities(folder: Path) -> dict[str, list[int]]:
+    """An archive can give a file any modification time, but not its change time."""
+    found = stamps(folder)
+    for name, stamp in found.items():
+        with suppress(OSError):
+            stamp.append(os.stat(folder / name).st_ctime_ns)
+    return found
+
+
+def _intact(folder: Path, h1: str) -> bool:
+    try:
+        return _h1(folder) == h1
+    except OSError:
+        return False
 
 
 def _copy(source: str, target: str) -> None:

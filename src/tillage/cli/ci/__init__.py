@@ -1,0 +1,1 @@
+"""`tillage ci`: one job of a pipeline that a team already has."""

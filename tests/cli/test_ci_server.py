@@ -1,0 +1,97 @@
+"""`tillage ci` with a real server."""
+
+import json
+
+import pytest
+
+from tests.cli.pipelines import ONE, Repository, serving
+from tests.server.process import ServerProcess
+
+SHOWS = """
+    variable "who" {}
+    resource "terraform_data" "a" {
+      input = var.who
+      provisioner "local-exec" { command = "env > ../../seen" }
+    }
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with ServerProcess(tmp_path_factory.mktemp("server") / "data", "--no-runner") as process:
+        yield process
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with serving() as outside:
+        yield outside
+
+
+@pytest.fixture
+def project(server, issuer, tmp_path):
+    name = tmp_path.name.replace("_", "-")
+    server.client.create_project(name)
+    server.client.add_trust(name, issuer.url, server.url, {"ref": "main"}, "applier")
+    server.client.add_trust(name, issuer.url, server.url, {"ref": "change"}, "planner")
+    return name
+
+
+def signed_in(server, issuer, project, ref="main"):
+    identity = issuer.token(server.url, ref=ref)
+    return {
+        "TILLAGE_URL": server.url,
+        "TILLAGE_PROJECT": project,
+        "TILLAGE_ID_TOKEN": identity,
+        "TILLAGE_PLAN_KEY": "",
+    }
+
+
+@pytest.mark.parametrize("engine", ["tofu", "terraform"])
+def test_a_pipeline_signs_in_and_uses_the_servers_state_and_rules(tmp_path, server, issuer, project, engine):
+    client = server.client
+    client.set_variable(project, "who", "reviewed", secret=False)
+    client.set_variable(project, "who", "a-stranger", phases=["unreviewed"], secret=False)
+    client.set_variable(project, "CLOUD", "for-the-apply", kind="env", phases=["apply"])
+    login = signed_in(server, issuer, project)
+    repo = Repository(tmp_path, {"a/main.tf": SHOWS}, TILLAGE_ENGINE=engine, **login)
+    assert "a-stranger" in repo.job("plan", CI_MERGE_REQUEST_TARGET_BRANCH_NAME="main").stdout
+    assert not list(repo.artifacts.glob("*.plan"))
+    planner = signed_in(server, issuer, project, "change")
+    assert "only to plan" in repo.job("apply", status=3, TILLAGE_SAVED_PLAN="false", **planner).stderr
+    repo.job("plan")
+    github = {"ACTIONS_ID_TOKEN_REQUEST_URL": f"{issuer.url}/token?v=1", "TILLAGE_ID_TOKEN": ""}
+    repo.apply_saved(ACTIONS_ID_TOKEN_REQUEST_TOKEN="the-request-token", **github)
+    assert b"reviewed" in client.pull_state(project, "a")
+    seen = (tmp_path / "seen").read_text()
+    assert "CLOUD=for-the-apply" in seen
+    assert "the-request-token" not in seen
+    assert repo.litter() == ""
+    client.set_rule(project, "keep", "protect", ["terraform_data.a"])
+    assert "protected" in repo.job("destroy", "a", status=3, DESTROY="true").stderr
+    assert "protected" in repo.job("state rm terraform_data.a", "a", status=3).stderr
+
+
+def test_variants_keep_their_own_states_and_never_see_a_wrong_workspace(tmp_path, server, issuer, project):
+    files = {"a/main.tf": ONE, "tillage.yaml": "stacks: [{path: a, variants: {one: , two: }}]"}
+    repo = Repository(tmp_path, files, **signed_in(server, issuer, project))
+    repo.job("apply")
+    assert (
+        len({json.loads(server.client.pull_state(project, name))["lineage"] for name in ("a:one", "a:two")})
+        == 2
+    )
+    repo.commit({"a/name.tf": 'output "name" { value = terraform.workspace }'})
+    assert "reads terraform.workspace" in repo.job("plan", "a:one", status=3).stderr
+
+
+def test_a_state_that_may_be_the_wrong_one_is_not_applied_unseen(tmp_path, server, issuer, project):
+    files = {
+        "a/main.tf": ONE + 'terraform {\n  backend "http" {}\n}',
+        "b/main.tf": ONE,
+        "b/terraform.tfstate": "{}",
+    }
+    repo = Repository(tmp_path, files, **signed_in(server, issuer, project))
+    assert "may be elsewhere" in repo.job("apply", "a", status=3).stderr
+    assert "holds terraform.tfstate" in repo.job("apply", "b", status=3).stderr
+    repo.job("apply", "a", TF_HTTP_ADDRESS=f"{issuer.url}/own")
+    assert issuer.resources("own") == ["a"]
