@@ -1,0 +1,1 @@
+"""Plans pull requests, obeys their comments, and reports on them."""
