@@ -21,7 +21,7 @@ _WORD = re.compile(r"""(?:`([^`]+)`|["“„]([^"“”„]+)["”“]|['‘]([^
 _OPTION = re.compile(r"[-‐‑‒–—―−]+(.*)")
 _FULL_HASH = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
 _HASH = re.compile(r"[0-9a-fA-F]{12,64}")
-_OTHER_WORDS = {"held", "hell", "yelp", "kelp", "apple", "amply", "unblock"}
+_OTHER_WORDS = {"held", "hell", "helm", "yelp", "kelp", "apple", "amply", "unblock"}
 _LONGEST = 1000
 
 

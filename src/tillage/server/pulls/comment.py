@@ -35,7 +35,7 @@ def render(report: Report, marker: str, limit: int) -> str:
     top = f"{marker}\n\n### {_headline(report)}\n\n"
     footer = _footer(report)
     rows = sorted(report.rows, key=_urgency)
-    summary = [
+    summary: list[Block | Section] = [
         _fence("", (report.problem or "").splitlines()),
         _losses(rows),
         _table(rows),

@@ -56,7 +56,7 @@ def verdict(report: Report) -> tuple[State, str]:
         (applied if row.status == "applied" else planned).update(tally(row))
     totals = "; ".join(filter(None, [amounts(planned), amounts(applied, done=True)]))
     if totals:
-        news += f": {totals}"
+        news += f" · {totals}"
     if report.merged or report.closed:
         news = f"{'Merged' if report.merged else 'Closed'} · {news}"
     return state, news
