@@ -36,7 +36,14 @@ class Outside(ThreadingHTTPServer):
 
     def token(self, audience, **claims):
         now = int(time.time())
-        claims |= {"iss": self.url, "aud": audience, "sub": "job", "iat": now, "exp": now + 600}
+        claims |= {
+            "iss": self.url,
+            "aud": audience,
+            "sub": "job",
+            "project_id": "42",
+            "iat": now,
+            "exp": now + 600,
+        }
         return jwt.encode({"alg": "RS256", "kid": "one"}, claims, self.key)
 
 

@@ -1,6 +1,9 @@
 """`tillage ci` without a server, on real engines."""
 
+import base64
+import hashlib
 import json
+import os
 import shutil
 
 import boto3
@@ -8,8 +11,10 @@ import pytest
 
 from tests.aws import moto
 from tests.cli.pipelines import KEY, ONE, Repository, serving
-from tests.support import git, tillage, write
+from tests.support import commit, git, tillage, until, write
 from tests.vault import running
+from tillage.engine.providers.lockfile import Entry
+from tillage.engine.providers.store import Shelf
 
 both_engines = pytest.mark.parametrize("engine", ["tofu", "terraform"])
 SPY = """
@@ -54,6 +59,8 @@ def test_the_apply_job_applies_the_saved_plans_once_in_order(tmp_path, outside, 
         "b/backend.tf": outside.backend("b"),
     }
     files["tillage.yaml"] = "stacks: [{path: a, depends_on: [b]}]"
+    commit(tmp_path / "module", {"main.tf": 'output "here" { value = path.module }'})
+    files["a/call.tf"] = f'module "m" {{ source = "git::{(tmp_path / "module").as_uri()}" }}'
     repo = Repository(tmp_path, files, TILLAGE_ENGINE=engine, TILLAGE_CACHE_DIR=tmp_path / "cache")
     assert "-- init -backend=false" in repo.job("plan", "b", status=1).stderr
     tillage("exec", "b", "--", "init", "-backend=false", cwd=repo.origin, env=repo.env)
@@ -64,6 +71,7 @@ def test_the_apply_job_applies_the_saved_plans_once_in_order(tmp_path, outside, 
     assert not any(b"a-planned-value" in path.read_bytes() for path in repo.artifacts.iterdir())
     shutil.copytree(tmp_path / "cache", tmp_path / "restored", copy_function=shutil.copy)
     shutil.rmtree(tmp_path / "cache")
+    shutil.rmtree(tmp_path / "module")
     done = repo.apply_saved(TILLAGE_CACHE_DIR=tmp_path / "restored")
     assert "Installing provider" not in done.stdout
     assert list(outside.states) == ["/b", "/a"]
@@ -230,3 +238,18 @@ def test_an_earlier_init_in_the_folder_is_left_as_it_was(tmp_path, outside):
     tillage("ci", cwd=tmp_path, env={"COMMAND": "plan", "TILLAGE_SAVED_PLAN": "false"})
     assert (tmp_path / ".terraform/terraform.tfstate").read_bytes() == before
     assert not list(tmp_path.glob("*/*.plan"))
+
+
+def test_a_restored_provider_is_hashed_again_whatever_its_times_say(tmp_path):
+    files = write(tmp_path / "linux_amd64", {"terraform-provider-null": "genuine"})
+    listing = f"{hashlib.sha256(b'genuine').hexdigest()}  terraform-provider-null\n".encode()
+    entry = Entry("1.0.0", ("h1:" + base64.b64encode(hashlib.sha256(listing).digest()).decode(),))
+    shelf = Shelf(tmp_path / "cache", "example.invalid/a/null")
+    shelf.folder.mkdir(parents=True)
+    program = shelf.add(files, entry, write(tmp_path / "staging", {"lock": ""})).executable
+    os.utime(program, (1, 1))
+    assert shelf.find(entry)
+    changed = program.stat().st_ctime_ns
+    until(lambda: program.write_text("altered") and program.stat().st_ctime_ns != changed)
+    os.utime(program, (1, 1))
+    assert shelf.find(entry) is None

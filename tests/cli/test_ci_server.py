@@ -1,11 +1,14 @@
 """`tillage ci` with a real server."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
 from tests.cli.pipelines import ONE, Repository, serving
 from tests.server.process import ServerProcess
+from tests.support import TILLAGE, until
 
 SHOWS = """
     variable "who" {}
@@ -32,8 +35,8 @@ def issuer():
 def project(server, issuer, tmp_path):
     name = tmp_path.name.replace("_", "-")
     server.client.create_project(name)
-    server.client.add_trust(name, issuer.url, server.url, {"ref": "main"}, "applier")
-    server.client.add_trust(name, issuer.url, server.url, {"ref": "change"}, "planner")
+    server.client.add_trust(name, issuer.url, server.url, {"project_id": "42", "ref": "main"}, "applier")
+    server.client.add_trust(name, issuer.url, server.url, {"project_id": "42", "ref": "change"}, "planner")
     return name
 
 
@@ -95,3 +98,18 @@ def test_a_state_that_may_be_the_wrong_one_is_not_applied_unseen(tmp_path, serve
     assert "holds terraform.tfstate" in repo.job("apply", "b", status=3).stderr
     repo.job("apply", "a", TF_HTTP_ADDRESS=f"{issuer.url}/own")
     assert issuer.resources("own") == ["a"]
+
+
+def test_a_killed_job_leaves_a_clean_checkout(tmp_path, server, issuer, project):
+    wait = "touch ../../started; while test -e ../../started; do sleep 0.05; done"
+    code = f'resource "terraform_data" "a" {{\n  provisioner "local-exec" {{ command = "{wait}" }}\n}}'
+    repo = Repository(tmp_path, {"a/main.tf": code}, COMMAND="apply", **signed_in(server, issuer, project))
+    repo.check_out()
+    with subprocess.Popen([TILLAGE, "ci"], cwd=repo.clone, env=os.environ | repo.env) as job:
+        try:
+            until((tmp_path / "started").exists)
+            assert "override" in repo.litter()
+        finally:
+            job.kill()
+            (tmp_path / "started").unlink(missing_ok=True)
+    until(lambda: not repo.litter() and not server.client.stack(project, "a").lock)

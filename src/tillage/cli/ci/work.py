@@ -13,6 +13,7 @@ from tillage.cli.ci.artifacts import FOLDER, Artifacts
 from tillage.cli.ci.history import History
 from tillage.cli.ci.settings import PLANNING, Settings
 from tillage.cli.local import supplied, surgery
+from tillage.cli.local.keeping import OVERRIDE
 from tillage.cli.local.supplied import Opened, Supply
 from tillage.cli.local.targets import Target
 from tillage.engine import configuration, guards, options
@@ -120,6 +121,7 @@ class Work:
                     for name, now in bundle.stamps(target.root, skipped).items()
                     if before.get(name) != now
                 ]
+                files = [name for name in files if not name.endswith(OVERRIDE)]
                 modules = workdir.data_dir / "modules"
                 files += [workdir.relative(modules / name) for name in bundle.stamps(modules)]
                 manifest = bundle.Manifest(
@@ -283,8 +285,8 @@ class Work:
     def _key(self, supply: Supply) -> Key:
         if not supply.plan_key:
             raise UsageError(
-                "there is no key to encrypt a saved plan or an unsaved state; put the output of "
-                "`openssl rand -base64 32` in TILLAGE_PLAN_KEY, or in Vault as PLAN_KEY beside the stack's keys"
+                "there is no key to encrypt plans and unsaved states; put the output of "
+                "`openssl rand -base64 32` in TILLAGE_PLAN_KEY, or in Vault as PLAN_KEY beside the others"
                 + (". To plan without saving, set TILLAGE_SAVED_PLAN=false" if self._saves else "")
             )
         return Key.parse(supply.plan_key, "the plan key")
