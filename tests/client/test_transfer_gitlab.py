@@ -146,4 +146,33 @@ def test_a_history_that_cannot_be_reached_is_not_taken_for_gaps(site, gitlab, mo
     gitlab.states, gitlab.lacks = {"v1.2": history(1, 2)}, {"versions"}
     gitlab.faults = {"/versions/2": [(404, {})]}
     assert "--no-history" in move("import", "gitlab", gitlab.url, status=1).said
-    assert list(site.client.stacks(gitlab.id)) == []
+    assert serials(site, gitlab, "v1.2") == []
+
+
+def test_a_state_that_has_not_arrived_does_not_look_empty(site, gitlab, move):
+    gitlab.states = {name: history(1, 2) for name in ("app", "dropped")}
+    gitlab.faults = {"/versions/1": [(403, {})] * 2}
+    move("import", "gitlab", gitlab.url, status=1)
+    app, dropped = (
+        Backend(site.http, f"/api/v4/projects/{gitlab.id}/terraform/state/{name}", ADMIN)
+        for name in gitlab.states
+    )
+    assert {each.status_code for each in (app.read(), app.lock(), app.write(state()))} == {409}
+    del gitlab.states["dropped"]
+    move("import", "gitlab", gitlab.url)
+    site.client.delete_state(gitlab.id, "dropped")
+    site.client.purge_state(gitlab.id, "dropped")
+    assert (app.read().content, dropped.read().status_code) == (state(2), 204)
+
+
+@pytest.mark.parametrize("lacks", [set(), {"versions"}])
+def test_an_apply_during_the_import_leaves_no_gap_in_the_history(site, gitlab, move, monkeypatch, lacks):
+    gitlab.states, gitlab.lacks, serve = {"app": history(1, 2)}, lacks, gitlab.state
+
+    def after_an_apply(*request):
+        gitlab.states["app"] |= history(3, 4)
+        return serve(*request)
+
+    monkeypatch.setattr(gitlab, "state", after_an_apply)
+    move("import", "gitlab", gitlab.url)
+    assert serials(site, gitlab) == [1, 2, 3, 4]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -123,7 +124,7 @@ def from_folder(path: Path, project: str | None, history: bool, force: bool, as_
         raise UsageError(f"--project needs an export of one project, and {path} holds {len(found)}")
     names = [project or same_project(server, *former, _progress).name for former in found]
     each = zip(names, found.values(), strict=True)
-    _report((one for name, offers in each for one in _take(server, name, offers, force, history)), as_json)
+    _report(chain(*(_take(server, name, offers, force, history) for name, offers in each)), as_json)
 
 
 @click.command("export")
@@ -139,11 +140,14 @@ def export_(path: Path, project: str | None, history: bool, as_json: bool) -> No
 
 
 def _take(
-    server: "Client", project: str, offers: Iterable["Offer"], force: bool, history: bool = True
+    server: "Client", project: str, offers: list["Offer"], force: bool, history: bool = True
 ) -> Iterator["Outcome"]:
     from tillage.client.sources.intake import Intake
 
-    return map(Intake(server, server.project(project).name, _progress, force, history).take, offers)
+    intake = Intake(server, server.project(project).name, _progress, force, history)
+    for offer in offers:
+        intake.announce(offer)
+    return map(intake.take, offers)
 
 
 def _report(outcomes: Iterable["Outcome"], as_json: bool) -> None:

@@ -54,18 +54,18 @@ def _offer(folder: Path, entry: Entry) -> Offer:
     return Offer(
         entry.stack,
         version(entry.current),
-        lambda above: [version(saved) for saved in reversed(rising[1:]) if saved.serial > above],
+        lambda above, _: [version(saved) for saved in reversed(rising[1:]) if saved.serial > above],
         remark=f"old versions left out, as the serial was later turned back: {dropped}" if dropped else None,
     )
 
 
 def _read(folder: Path, name: str) -> bytes | None:
-    path = (folder / name).resolve()
-    if not path.is_relative_to(folder.resolve()):
-        raise TillageError(f"{name} is outside {folder}")
     try:
+        path = (folder / name).resolve()
+        if not path.is_relative_to(folder.resolve()):
+            raise TillageError(f"{name} is outside {folder}")
         return path.read_bytes()
     except FileNotFoundError:
         return None
-    except OSError as error:
-        raise TillageError(f"cannot read {path}: {error.strerror}") from None
+    except (OSError, ValueError, RuntimeError) as error:  # the last is a loop of links
+        raise TillageError(f"cannot read {name!r}: {error}") from None

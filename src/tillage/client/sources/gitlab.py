@@ -116,10 +116,10 @@ class GitLab:
         if not self._lists_versions and latest.serial > _MOST_GUESSES:
             remark = f"this GitLab cannot list versions; only the last {_MOST_GUESSES} serials are tried"
         path = f"{self.project.id}/terraform/state/{_segment(state.name)}"
-        earlier = partial(self._earlier, state.name, path, latest.serial)
+        earlier = partial(self._earlier, state.name, path)
         return Offer(state.name, self._version(path, latest), earlier, remark, doubt)
 
-    def _earlier(self, name: str, path: str, below: int, above: int) -> Iterator[Version]:
+    def _earlier(self, name: str, path: str, above: int, below: int) -> Iterator[Version]:
         if above + 1 >= below:
             return
         if not self._lists_versions:

@@ -4,6 +4,7 @@ The server decides what may follow what, so a repeat changes nothing. A state wh
 halfway is refused to engines until an import finishes it.
 """
 
+import contextlib
 import gc
 from dataclasses import dataclass, field
 
@@ -53,6 +54,12 @@ class Intake:
     force: bool = False
     history: bool = True
 
+    def announce(self, offer: Offer) -> None:
+        """Have engines refused a state that is known to exist, until it has come. `take` reports trouble."""
+        if offer.current and offer.current.serial is not None:
+            with contextlib.suppress(TillageError):
+                self.client.import_state(self.project, offer.stack, b"", last=False)
+
     def take(self, offer: Offer) -> Outcome:
         """A failure is an outcome too, so that it stops no other state."""
         tally = _Tally(doubts=[*filter(None, [offer.doubt])], remarks=[*filter(None, [offer.remark])])
@@ -81,11 +88,16 @@ class Intake:
             # Our own copy spares the source a download, and still lets the server finish or force it.
             state: bytes | None = self.client.pull_state(self.project, offer.stack, imported.version)
         else:
-            if self.history and (self.force or not written_here):
-                for version in offer.earlier(imported.serial if imported else -1):
-                    self._take_earlier(offer.stack, version, tally)
-                    gc.collect(1)  # httpx keeps each body in a reference cycle
+            with_history = self.history and (self.force or not written_here)
+            listed, above = current.serial or 0, imported.serial if imported else -1
+            if with_history:
+                self._take_history(offer, above, listed, tally)
             state = current.fetch()
+            if state is not None and current.serial is not None and (found := serial_of(state)) > listed:
+                # It was written after it was listed, and history cannot be filled in later.
+                current = Version(current.fetch)
+                if with_history:
+                    self._take_history(offer, max(above, listed - 1), found, tally)
         if state is None:
             raise TillageError("the source lists it, but does not have its content")
         serial = serial_of(state)
@@ -96,6 +108,11 @@ class Intake:
         tally.serial = serial
         if head and not answer.new and answer.version != head.version:
             tally.remarks.append(f"Tillage keeps its own later state (serial {head.serial}, by {head.who})")
+
+    def _take_history(self, offer: Offer, above: int, below: int, tally: _Tally) -> None:
+        for version in offer.earlier(above, below):
+            self._take_earlier(offer.stack, version, tally)
+            gc.collect(1)  # httpx keeps each body in a reference cycle
 
     def _take_earlier(self, stack: str, version: Version, tally: _Tally) -> None:
         try:

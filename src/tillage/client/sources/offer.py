@@ -25,8 +25,8 @@ class Version:
 class Offer:
     stack: str
     current: Version | None
-    earlier: Callable[[int], Iterable[Version]] = lambda _: ()
-    """The history above a serial, oldest first, without the current version."""
+    earlier: Callable[[int, int], Iterable[Version]] = lambda *_: ()
+    """The history between two serials, oldest first."""
     remark: str | None = None
     doubt: str | None = None
     """Why the import cannot be taken for complete, even if all of it arrives."""

@@ -73,7 +73,7 @@ class Web(contextlib.AbstractContextManager["Web"]):
             wait = 2.0 ** (attempt - 2)
             try:
                 response = self._http.request(method, url, **parts)
-            except httpx.HTTPError as error:
+            except (httpx.HTTPError, UnicodeError) as error:  # the latter for a host such as a..b
                 # A host that has never answered is more likely mistyped than busy.
                 if attempt == _ATTEMPTS or not self._reached:
                     raise TillageError(f"cannot read from {self.host}: {error}") from None

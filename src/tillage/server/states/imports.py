@@ -3,6 +3,7 @@
 from tillage.api.states import Import, Imported
 from tillage.errors import RefusedError
 from tillage.server.access.actor import Actor
+from tillage.server.audit.trail import note
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.tables import state_versions
 from tillage.server.projects.records import lock_project, named_project
@@ -26,11 +27,14 @@ class Imports:
     def add(self, actor: Actor, project: str, wanted: Import, state: bytes | bytearray) -> Imported:
         """An import can be repeated, and taken up again after the source has moved on."""
         project_id = self.permit(actor, project, wanted.stack)
-        staged = versions.stage(self._db, state)
+        staged = versions.stage(self._db, state) if state or wanted.last else None
         with self._db.write() as tx:
             lock_project(tx, project_id)
             stack = named_stack(tx, project_id, wanted.stack) or new_stack(tx, project_id, wanted.stack)
             versions.require_present(stack)
+            if staged is None:
+                _announce(tx, stack, actor)
+                return Imported(version=None, new=False)
             known = _known(tx, stack, staged, wanted)
             if known is None:
                 set_aside(tx, stack, f"{actor.name} imported a state")
@@ -41,6 +45,14 @@ class Imports:
             if known is None or wanted.last:
                 tx.change(stack, importing=not wanted.last)
             return known or Imported(version=stack.state_version, new=True)
+
+
+def _announce(tx: Tx, stack: Stack, actor: Actor) -> None:
+    """A state is on its way, so that until it has come no engine may take the name for a new one."""
+    if not (stack.state_version or stack.importing):
+        set_aside(tx, stack, f"{actor.name} began to import a state")
+        tx.change(stack, importing=True)
+        note(tx, actor, "state.import", stack.project_id, stack.name, "begun")
 
 
 def _known(tx: Tx, stack: Stack, staged: Staged, wanted: Import) -> Imported | None:

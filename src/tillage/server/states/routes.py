@@ -91,7 +91,7 @@ def routes(db: Database) -> APIRouter:
     async def import_state(
         actor: Caller, project: Segment, wanted: Annotated[api.Import, Query()], request: Request
     ) -> api.Imported:
-        """The body is the state."""
+        """The body is the state. An empty one, with `last=false`, says only that a state is to come."""
         await run_in_threadpool(imports.permit, actor, project, wanted.stack)
         return await run_in_threadpool(imports.add, actor, project, wanted, await bodies.whole(request))
 
