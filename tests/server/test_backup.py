@@ -6,7 +6,9 @@ import os
 import shutil
 import socket
 import threading
+import time
 from importlib.resources import files
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
@@ -204,3 +206,26 @@ def test_a_later_release_restores_todays_backup_but_not_the_reverse(small, tmp_p
             site.client.backup(tmp_path / "newer")
     with pytest.raises(TillageError, match="backup was written by a newer Tillage"):
         restore(tmp_path / "newer", tmp_path / "other", Settings(key=KEY))
+
+
+def test_a_second_restore_of_one_backup_reuses_no_id_of_the_first(small, tmp_path, monkeypatch):
+    ids = []
+    for hours in (0, 1, 10**6):
+        folder, now = tmp_path / str(hours), time.time() + hours * 3600
+        monkeypatch.setattr(restoring, "time", SimpleNamespace(time=lambda now=now: now))
+        restore(small, folder, Settings(key=KEY))
+        with Site(folder, key=KEY) as site:
+            project = site.client.create_project("new").id
+            site.client.import_state(project, "app", state())
+            ids.append((project, site.client.stack(project, "app").id))
+    assert all(len(set(kind)) == 3 for kind in zip(*ids, strict=True))
+
+
+def test_a_backup_replaces_only_a_backup(sqlite_site, tmp_path):
+    file = tmp_path / "terraform.tfstate"
+    file.write_bytes(state())
+    with pytest.raises(TillageError, match="not a backup"):
+        sqlite_site.client.backup(file)
+    assert file.read_bytes() == state()
+    file.write_bytes(b"")
+    assert all(sqlite_site.client.backup(file).size == file.stat().st_size for _ in range(2))

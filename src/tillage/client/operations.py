@@ -9,6 +9,8 @@ from tillage.client.connection import Connection
 from tillage.errors import TillageError, UsageError
 from tillage.secrets import files
 
+_ANY_BACKUP = b"Tillage backup "
+
 
 class Backup(NamedTuple):
     taken_at: datetime
@@ -33,6 +35,10 @@ class OperatorCalls:
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is not a regular file")
         try:
+            if path.exists():
+                with path.open("rb") as older:
+                    if not _ANY_BACKUP.startswith(older.read(len(_ANY_BACKUP))):
+                        raise UsageError(f"{path} is not a backup, so it is not replaced; give another name")
             with files.replacing(path) as draft:
                 self._server.download("/backup", draft)
                 size = draft.tell()

@@ -4,6 +4,7 @@ The rows go into the schema that they came from, which is then migrated as any d
 """
 
 import contextlib
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,8 +21,10 @@ from tillage.server.db.startup import migrate
 from tillage.server.settings import Settings, reveal
 
 # Ids given out after the backup live on in people's commands and in state addresses, and must not
-# come to mean something else.
+# come to mean something else. One more is skipped for each second of the backup's age, to pass those
+# that an earlier restore of it gave out; but not so many that a wrong clock could use up all ids.
 _IDS_SKIPPED = 1_000_000
+_OLDEST_SECONDS = 100_000_000
 
 
 def restore(path: Path, folder: Path, settings: Settings) -> Aftermath:
@@ -52,6 +55,7 @@ def _load(connection: sa.Connection, header: backups.Header, batches: Iterable[b
     for rows in batches:
         values = [dict(zip(rows.columns, each, strict=True)) for each in rows.values]
         connection.execute(tables[rows.table].insert(), values)
+    age = min(max(0, int(time.time() - header.taken_at)), _OLDEST_SECONDS)
     for table, last in header.last_ids.items():
-        reflection.set_last_id(connection, table, last + _IDS_SKIPPED)
+        reflection.set_last_id(connection, table, last + _IDS_SKIPPED + age)
     migrate(connection, "head", "the backup")
