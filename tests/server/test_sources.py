@@ -4,6 +4,8 @@ import hashlib
 import json
 import subprocess
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import httpx
@@ -12,7 +14,11 @@ import pytest
 from tests.server.remotes import NAME, gitea_server, https_server, proxy_server, ssh_credential, ssh_server
 from tests.support import commit, git, write
 from tillage.runner import archive
+from tillage.secrets.hosts import Keyring, Login
+from tillage.server.projects import lfs
+from tillage.server.projects.git import Git, Repository
 from tillage.server.projects.mirrors import Mirrors
+from tillage.server.projects.reach import Reach
 from tillage.server.projects.remote import Remote
 
 LFS = {".gitattributes": "*.bin filter=lfs -text\n"}
@@ -154,3 +160,59 @@ def test_lfs_files_are_verified_and_cached_and_come_through_the_proxy(tmp_path, 
         "gone.bin": "the LFS server says: Not Found",
     }
     assert {target for target, _ in tunnels} == {url.removeprefix("https://")}
+
+
+def test_another_lfs_servers_files_are_cached_only_for_those_with_a_credential(
+    tmp_path, check_out, monkeypatch
+):
+    (oid, text), pages = pointer("private"), {"/file": ("private", [])}
+    with https_server(tmp_path, tmp_path, "theirs", pages) as (url, certificate):
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        offer = {"objects": [{"oid": oid, "actions": {"download": {"href": f"{url}/file"}}}]}
+        pages["/lfs/objects/batch"] = json.dumps(offer), []
+        commit(tmp_path / "top", {**LFS, ".lfsconfig": f"[lfs]\nurl = {url}/lfs\n", "a.bin": text})
+        folder, _ = check_out(tmp_path / "top", None, {url.removeprefix("https://"): "theirs"})
+        assert (folder / "a.bin").read_text() == "private"
+        assert "HTTP 401" in check_out(tmp_path / "top")[1]["a.bin"]
+
+
+def test_an_lfs_servers_answers_take_bounded_memory(tmp_path):
+    (oid, text), asked = pointer("good"), []
+
+    class Odd(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            offer = {"objects": [{"oid": oid, "actions": {"download": {"href": f"{url}/moved"}}}]}
+            nested = '{"extra":' + "[" * 100_000
+            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{json.dumps(offer) if asked else nested}".encode())
+            asked.append(self.headers["Accept-Encoding"])
+
+        def do_GET(self):
+            moved = "307 Moved\r\nLocation: /file\r\nContent-Length: 99999999999\r\n\r\n"
+            answer = moved if self.path == "/moved" else "200 OK\r\nContent-Encoding: zstd\r\n\r\ngood"
+            self.wfile.write(f"HTTP/1.0 {answer}".encode())
+
+    with HTTPServer(("127.0.0.1", 0), Odd) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        url, wanted = f"http://127.0.0.1:{server.server_port}", lfs.Pointer.parse(text.encode())
+        project = Repository(tmp_path, f"{url}/top", None, as_server=True)
+        objects = lfs.Objects(Git(30), Reach(project, Keyring({}, {})), project, None)
+        first, second = objects.fetch([wanted]), objects.fetch([wanted])
+        server.shutdown()
+    assert (list(first), second, set(asked)) == ([wanted], {}, {"identity"})
+
+
+def test_an_ssh_host_cannot_aim_a_token_at_any_route(tmp_path, monkeypatch):
+    seen, wanted = set(), lfs.Pointer("0" * 64, 1)
+    with https_server(tmp_path, tmp_path, "forge", seen=seen) as (url, certificate):
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        monkeypatch.setattr(Git, "ssh", lambda *_, **__: json.dumps({"href": f"{url}/api/act?x="}).encode())
+        project = Repository(tmp_path, f"{url}/top", Login("me", "forge"), as_server=True)
+        objects = lfs.Objects(Git(30), Reach(project, Keyring({}, {})), project, "git@127.0.0.1:files")
+        assert "query" in objects.fetch([wanted])[wanted]
+    assert not seen
+
+
+def test_a_submodules_impossible_path_fails_only_that_submodule(tmp_path, check_out):
+    pin(tmp_path / "top", {"odd": ("file:///a%00b", "1" * 40)})
+    assert "control character" in check_out(tmp_path / "top")[1]["odd"]

@@ -5,17 +5,18 @@ import re
 import shlex
 import tempfile
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import httpx
 import msgspec
 
 from tillage.errors import TillageError
 from tillage.server.projects.git import Git, GitError, Repository
-from tillage.server.projects.reach import Place, Reach
+from tillage.server.projects.reach import Place, Reach, short
 
 MAX_POINTER = 1024
 _POINTER = re.compile(rb"version https://git-lfs\S+\r?\noid sha256:([0-9a-f]{64})\r?\nsize ([0-9]{1,18})\s*")
@@ -65,9 +66,14 @@ class Objects:
         self._repository = repository
         self._url = url
         self._deadline = time.monotonic() + git.timeout
+        self._cache = repository.path / "lfs"
+        if url:
+            # What one stack's credential got from another server must not serve a stack that has none.
+            known = sorted((*reach.keyring.logins, *reach.keyring.keys))
+            self._cache = repository.path / f"lfs-{short(repr((url, known)))}"
 
     def path(self, pointer: Pointer) -> Path:
-        return self._repository.path / "lfs" / f"{pointer.oid}-{pointer.size}"
+        return self._cache / f"{pointer.oid}-{pointer.size}"
 
     def fetch(self, pointers: Collection[Pointer]) -> dict[Pointer, str]:
         """Returns why each one that is still missing could not be fetched."""
@@ -79,7 +85,7 @@ class Objects:
                 self._copy(missing, causes)
             elif missing:
                 self._download(missing, causes)
-        except _FAILURES as error:
+        except (*_FAILURES, RecursionError) as error:
             rest = _cause(error)
         return {pointer: causes.get(pointer, rest) for pointer in missing if not self.path(pointer).exists()}
 
@@ -99,7 +105,7 @@ class Objects:
         headers = httpx.Headers(endpoint.header)
         login = None if "Authorization" in headers else self._reach.login(endpoint.href)
         auth = (login.user, login.password) if login else None
-        hooks = {"request": [self._check]}
+        hooks: dict[str, list[Callable[..., None]]] = {"request": [self._check], "response": [_bounded]}
         # On a redirect to another host, httpx drops the Authorization header.
         with httpx.Client(timeout=_PATIENCE, follow_redirects=True, event_hooks=hooks) as http:
             for start in range(0, len(pointers), _BATCH):
@@ -154,13 +160,15 @@ class Objects:
         ask = shlex.join(["git-lfs-authenticate", place.path, "download"])
         # A host without that command serves LFS at the same name over https.
         with suppress(GitError):
-            return msgspec.json.decode(
-                self._git.ssh(repository, *port, target, ask, timeout=_PATIENCE), type=_Link
-            )
+            said = self._git.ssh(repository, *port, target, ask, timeout=_PATIENCE)
+            link = msgspec.json.decode(said, type=_Link)
+            self._reach.checked(link.href)  # with a query, it could spend our token on any route of a forge
+            return link
         return _Link(f"https://{host}/{path}")
 
     def _check(self, request: httpx.Request) -> None:
         self._check_time()
+        request.headers["Accept-Encoding"] = "identity"
         if request.url.scheme != "https" and Place.of(str(request.url)).origin != (
             Place.of(self._reach.project.url).origin
         ):
@@ -184,6 +192,14 @@ class Objects:
             if Pointer(digest.hexdigest(), draft.stat().st_size) != pointer:
                 raise TillageError("what the LFS server sent does not match the file's pointer")
             draft.replace(path)
+
+
+def _bounded(response: httpx.Response) -> None:
+    """Httpx would inflate a body, and read that of a redirect, whatever memory it takes."""
+    response.headers.pop("Content-Encoding", None)
+    if response.has_redirect_location:
+        cast(httpx.SyncByteStream, response.stream).close()
+        response.stream = httpx.ByteStream(b"")
 
 
 def _cause(error: Exception) -> str:

@@ -61,6 +61,8 @@ class Reach:
         if place.scheme == "file":
             if Place.of(parent.url).scheme != "file":
                 raise TillageError("a remote repository may not name a path on the server")
+            if "\0" in place.path:
+                raise TillageError("its URL has a control character in it")
             if Path(place.path).resolve().is_relative_to(self.project.path.parent.resolve()):
                 raise TillageError("it names one of the server's own mirrors")
         credential = (
