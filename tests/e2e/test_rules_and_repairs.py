@@ -1,6 +1,7 @@
 """The server's rules, and repairs of a state, with real engines."""
 
 import json
+import shutil
 
 import pytest
 
@@ -63,6 +64,9 @@ def test_list_show_mv_rm_and_import_are_audited_and_can_be_undone(team, engine, 
     team.push({"app/more.tf": 'resource "random_integer" "c" {\n min = 1\n max = 9\n}'})
     waiting = team.settled(expect="waiting")
     state("import-resource", "random_integer.c", "5,1,9")
+    assert "5,1,9" not in team.log(team.latest()) + team.client.run(team.latest()).model_dump_json()
+    (imported,) = (each for each in team.state()["resources"] if each["name"] == "c")
+    assert imported["instances"][0]["attributes"]["result"] == 5
     assert team.client.run(waiting.id).status == "stale"
     state("mv", "random_pet.a", 'random_pet.d["x y"]')
     state("rm", "random_password.b", status=3)
@@ -73,7 +77,7 @@ def test_list_show_mv_rm_and_import_are_audited_and_can_be_undone(team, engine, 
     assert details[1:] == [
         "rm random_password.b",
         "mv random_pet.a 'random_pet.d[\"x y\"]'",
-        "import random_integer.c 5,1,9",
+        "import random_integer.c ID",
     ]
     state("rollback", "1")
     assert team.names() == ["a", "b"]
@@ -87,3 +91,20 @@ def test_a_state_without_code_is_repaired_by_the_engine_that_wrote_it(team, tmp_
     assert team.names() == ["b", "c"]
     assert "registry.terraform.io" in team.state()["resources"][0]["provider"]
     assert team.state()["lineage"] == json.loads((local / "terraform.tfstate").read_text())["lineage"]
+
+
+def test_the_tracked_branchs_protection_holds_for_a_stack_whose_folder_is_gone(team):
+    team.serve(approve="auto").push({"app/main.tf": PETS})
+    team.settled(expect="applied")
+    team.push({"app/main.tf": None})
+    team.client.start_run("infra", "app", destroy=True)
+    team.settled(expect="waiting")
+    team.push({"tillage.yaml": "stacks:\n- path: '**'\n  protect: [random_pet]\n"})
+    shutil.rmtree(team.server.data / "mirrors")
+    assert "rules have changed" in team.approve(expect="stale", allow_destroy=True).error
+    refusal = team.cli("state", "rm", "infra", "app", "random_pet.a", "--allow-destroy", status=1)
+    assert "protected" in refusal.stderr
+    team.client.start_run("infra", "app", destroy=True)
+    assert "random_pet.a, which is protected" in team.settled(expect="failed").error
+    team.cli("state", "rm", "infra", "app", "random_password.b", "--allow-destroy")
+    assert team.names() == ["a"]

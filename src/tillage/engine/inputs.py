@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tillage.errors import TillageError
@@ -54,6 +54,7 @@ def place(inputs: Sequence[Input], site: Site, root: Module, facts: Mapping[str,
     `facts` fill the placeholders of backend settings, such as `{{path}}`.
     """
     env, arguments, embedded = {}, [], []
+    given = list(inputs)
     (folder := site.scratch / "inputs").mkdir(mode=0o700)
 
     def saved(name: str, text: str) -> str:
@@ -81,14 +82,16 @@ def place(inputs: Sequence[Input], site: Site, root: Module, facts: Mapping[str,
         elif each.kind == "file":
             env[each.name] = saved(f"{number}{ending}", each.value)
         elif each.kind == "tfvars":
-            arguments.append("-var-file=" + saved(f"{number}.tfvars{ending}", each.value))
+            arguments.append("-var-file=" + saved(f"{number}.tfvars{ending}", _ended(each.value)))
         elif each.kind == "backend-file" and root.backend:
             text = _filled(each, {name: _escaped(fact) for name, fact in facts.items()})
-            arguments.append("-backend-config=" + saved(f"{number}.tfbackend{ending}", text))
+            given.append(replace(each, value=text))
+            arguments.append("-backend-config=" + saved(f"{number}.tfbackend{ending}", _ended(text)))
         elif each.kind == "backend" and root.backend:
-            text = f'{each.name} = "{_escaped(_filled(each, facts))}"\n'
+            given.append(replace(each, value=(text := _filled(each, facts))))
+            text = f'{each.name} = "{_escaped(text)}"\n'
             arguments.append("-backend-config=" + saved(f"{number}.tfbackend", text))
-    secrets = [secret for each in inputs if each.secret for secret in _secrets(each)]
+    secrets = [secret for each in given if each.secret for secret in secrets_of(each)]
     return Placed(env, arguments, secrets, hashlib.sha256(json.dumps(embedded).encode()).hexdigest())
 
 
@@ -115,11 +118,16 @@ def _escaped(text: str) -> str:
     return re.sub(r'[\x00-\x1f"\\$%]', lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def _ended(text: str) -> str:
+    """A closing heredoc needs the line end that `$(cat FILE)` drops."""
+    return text + "\n"
+
+
 def _body(text: str) -> Body:
-    return parse(text.encode(), "input.json" if text.lstrip().startswith("{") else "input")
+    return parse(_ended(text).encode(), "input.json" if text.lstrip().startswith("{") else "input")
 
 
-def _secrets(each: Input) -> Iterator[str]:
+def secrets_of(each: Input) -> Iterator[str]:
     """The value, and the parts of a structured one that the engine would show by themselves."""
     value = each.value or ""
     yield value

@@ -2,14 +2,11 @@
 
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import msgspec
 
 from tillage.api.credentials import Loan
 from tillage.api.jobs import Backend, Ended, EngineVersion, Job, Planned
@@ -19,8 +16,7 @@ from tillage.engine.cache import cache_dir
 from tillage.engine.choice import Preference, choose
 from tillage.engine.command import KilledError, Stop
 from tillage.engine.configuration import Configuration
-from tillage.engine.initialize import Needs
-from tillage.engine.inputs import SECRET_NAME, Input, place
+from tillage.engine.inputs import SECRET_NAME, Input, place, secrets_of
 from tillage.engine.install.select import Engine, engine_name, select_engine
 from tillage.engine.options import Options, parse
 from tillage.engine.policy.rules import Rules
@@ -34,7 +30,7 @@ from tillage.errors import TillageError
 from tillage.hcl.affected import affected
 from tillage.hcl.module import Module, read_module
 from tillage.hcl.tree import DiskTree
-from tillage.runner import archive, backend, fetching, repair
+from tillage.runner import archive, backend, bundle, fetching, repair
 from tillage.runner.backend import Keeper
 from tillage.runner.confinement import Confinement
 from tillage.runner.contact import patiently
@@ -47,19 +43,6 @@ _ERRORED = "errored.tfstate"
 _STALE = re.compile(r"Error: Saved plan (is stale|does not match the given state)")
 
 
-class Manifest(msgspec.Struct, frozen=True):
-    """What an apply must know of its plan. Runs cannot write to it."""
-
-    needs: Needs
-    kept_by: Keeper
-    folder: str
-    """The stack's real folder, below the source."""
-    seen_as: str
-    inputs: str
-    """A digest of the variables that the plan embeds."""
-    secrets: set[str]
-
-
 @dataclass(frozen=True)
 class _Opened:
     session: Session
@@ -67,6 +50,9 @@ class _Opened:
     options: Options
     kept_by: Keeper
     inputs: str
+    lent_rules: Rules
+    fetching: set[str]
+    """The secrets that only `get` had, which must not travel to the apply."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +86,9 @@ class Execution:
     def apply(self) -> Ended:
         desk, loan = self.desk, self._borrow()
         self._download("bundle", desk.bundle)
-        manifest = msgspec.json.decode((desk.bundle / "manifest.json").read_bytes(), type=Manifest)
+        manifest = bundle.manifest(desk.bundle)
+        if loan.rules != manifest.rules:
+            return Ended(outcome="stale", error="the stack's rules have changed since the plan was made")
         self.transcript.masker.add(manifest.secrets)
         folder, engine = desk.source / manifest.folder, self._engine(None)
         root = read_module(self._tree, manifest.folder, engine.name)
@@ -114,7 +102,7 @@ class Execution:
                     f"the plan was made in {manifest.seen_as}, and this runner would apply it elsewhere; "
                     "confine all runners, or give unconfined ones the same folder"
                 )
-            shutil.move(desk.bundle / "plan", opened.session.plan_file)
+            bundle.take_plan(desk.bundle, opened.session.plan_file)
             opened.session.resume(manifest.needs)
             return self._writing(opened.workdir, self._copy(opened), opened.session.apply)
 
@@ -283,7 +271,9 @@ class Execution:
                 site, folder, engine, given | ours if kept_by is Keeper.HTTP else ours | given, self.stop
             )
             with Session(workdir, sources, cache_dir(), self.transcript, options, rules=rules) as session:
-                yield _Opened(session, workdir, options, kept_by, placed.digest)
+                fetch = {text for each in inputs if each.kind == "fetch" for text in secrets_of(each)}
+                fetch -= {text for each in inputs if each.kind != "fetch" for text in secrets_of(each)}
+                yield _Opened(session, workdir, options, kept_by, placed.digest, loan.rules, fetch)
 
     def _borrow(self) -> Loan:
         return patiently(lambda: self.client.loan(self.job), lambda: self.stop.requested)
@@ -298,16 +288,13 @@ class Execution:
             return archive.unpack(file, folder, causes)
 
     def _upload(self, opened: _Opened) -> None:
-        bundle, session, workdir = self.desk.bundle, opened.session, opened.workdir
+        folder, session, workdir = self.desk.bundle, opened.session, opened.workdir
         where = workdir.relative(workdir.folder), str(workdir.site.inside(workdir.folder))
-        manifest = Manifest(
-            session.needs, opened.kept_by, *where, opened.inputs, self.transcript.masker.secrets
+        secrets = self.transcript.masker.secrets - opened.fetching
+        manifest = bundle.Manifest(
+            session.needs, opened.kept_by, *where, opened.inputs, opened.lent_rules, secrets
         )
-        (bundle / "manifest.json").write_bytes(msgspec.json.encode(manifest))
-        saved = DiskTree(session.plan_file.parent, confined=True).open(session.plan_file.name)
-        assert saved
-        with saved, open(bundle / "plan", "xb") as copy:
-            shutil.copyfileobj(saved, copy)
-        with tempfile.TemporaryFile(dir=bundle.parent) as file:
-            archive.pack(bundle, file)
+        bundle.fill(folder, manifest, session.plan_file)
+        with tempfile.TemporaryFile(dir=folder.parent) as file:
+            archive.pack(folder, file)
             patiently(lambda: self.client.upload_bundle(self.job, file), lambda: self.stop.requested)

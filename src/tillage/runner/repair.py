@@ -18,6 +18,7 @@ def carry_out(
     transcript: Transcript,
 ) -> None:
     if repair.command == "import":
+        transcript.masker.add(repair.arguments[1:])
         command = ["import", "-input=false", *variables]
     else:
         variables = variables if workdir.since(tofu="1.8.0", terraform=None) else []

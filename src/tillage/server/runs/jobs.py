@@ -10,7 +10,10 @@ from pydantic import ValidationError
 
 from tillage.api.credentials import Loan
 from tillage.api.jobs import Ended, EngineVersion, Job, Planned, Pulse
+from tillage.engine.policy.rules import Rules
+from tillage.engine.policy.source import rules_of
 from tillage.errors import UsageError
+from tillage.hcl.tree import GitTree
 from tillage.secrets.encryption import DecryptionError
 from tillage.server.access.actor import Actor, digest, new_secret
 from tillage.server.access.tokens import require_unrevoked
@@ -21,7 +24,7 @@ from tillage.server.db.tables import leases, runs
 from tillage.server.errors import GoneError, NotFoundError
 from tillage.server.projects.mirrors import Mirrors
 from tillage.server.projects.records import Project, lock_project, remote_of
-from tillage.server.runs import holds, logs, outcomes, queue
+from tillage.server.runs import holds, logs, outcomes, queue, repairs
 from tillage.server.runs.records import LIVE, Lease, Run, saved_plan
 from tillage.server.runs.transitions import JOBS_TOPIC, SERVER, record, transition
 from tillage.server.stacks.records import Stack
@@ -95,7 +98,22 @@ class Jobs:
     def loan(self, holder: Holder) -> Loan:
         with self._db.read() as tx:
             run, lease = _held(tx, holder)
-        return self._loans.to_job(run, lease)
+        rules = self._branch_rules(run)
+        loan = self._loans.to_job(run, lease)
+        return loan.model_copy(update={"rules": loan.rules + rules})
+
+    def _branch_rules(self, run: Run) -> Rules:
+        """Those that the runner cannot read: without a folder, a stack runs an old commit, or none."""
+        with self._db.read() as tx:
+            project, stack = tx.get(Project, run.project_id), tx.get(Stack, run.stack_id)
+            if stack.active or project.commit is None:
+                return Rules()
+            remote = remote_of(tx, project)
+        mirror = self._mirrors.path(remote)
+        if not (mirror.exists() and self._mirrors.descends(remote, project.commit, project.commit)):
+            self._mirrors.fetch(remote)
+        with GitTree(mirror, project.commit) as tree:
+            return rules_of(tree, stack.name, stack.code.path if stack.code else stack.name)
 
     def save_bundle(self, holder: Holder, bundle: blobs.Upload) -> None:
         with self._db.write() as tx:
@@ -204,7 +222,7 @@ class Jobs:
             lease=secret,
             lease_seconds=self._lease_seconds,
             time_limit=project.time_limit(lease.phase),
-            repair=run.repair,
+            repair=repairs.in_full(tx, run),
             has_source=bool(run.commit),
             stack_id=stack.id,
             stack=stack.name,
