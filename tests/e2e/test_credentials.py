@@ -5,6 +5,7 @@ import json
 import time
 
 import boto3
+import httpx
 import psutil
 import pytest
 
@@ -31,6 +32,8 @@ def test_every_kind_of_variable_arrives_as_typed(team, engine):
         variable "text" {}
         variable "zones" { type = list(string) }
         variable "size" {}
+        variable "note" {}
+        output "note" { value = var.note }
         variable "once" { ephemeral = true }
         data "external" "seen" {
           program = ["sh", "-c", "cat $KEY_FILE"]
@@ -44,7 +47,7 @@ def test_every_kind_of_variable_arrives_as_typed(team, engine):
     client.set_variable("infra", "text", awkward)
     client.set_variable("infra", "zones", '["a", "b"]')
     client.set_variable("infra", "undeclared", "ignored")
-    client.set_variable("infra", "common", "size = 3\r\n", kind="tfvars")
+    client.set_variable("infra", "common", "size = 3\r\nnote = <<END\nswordfish\nEND", kind="tfvars")
     client.set_variable("infra", "KEY_FILE", '{"project": "shop", "private_key": "k3y-k3y"}', kind="file")
     for phase in ("plan", "apply"):
         client.set_variable("infra", "PHASE", phase, kind="env", phases=[phase], secret=False)
@@ -54,6 +57,8 @@ def test_every_kind_of_variable_arrives_as_typed(team, engine):
     assert team.output("seen") == [awkward, ["a", "b"], 3, "shop"]
     assert "shop" in log
     assert "quoted" not in log
+    assert team.output("note") == "swordfish\n"
+    assert "swordfish" not in log
     assert "declare it `ephemeral`" in team.settled("kept", expect="failed").error
 
 
@@ -236,3 +241,50 @@ def test_a_run_reads_the_outputs_that_its_stack_was_granted(team, workspace):
     team.client.start_run("infra", "app")
     team.settled(expect="applied")
     assert team.output("copy") == 7
+
+
+@BOTH
+def test_a_secret_backend_setting_is_masked_with_its_placeholders_filled(team, engine):
+    client = team.serve(env={"TILLAGE_ENGINE": engine}).client
+    client.set_variable("infra", "address", "ftp://user:swordfish@states/%zz/{{path}}", kind="backend")
+    team.push({"app/main.tf": 'terraform {\n backend "http" {}\n}'})
+    error = team.settled(expect="failed").error
+    assert "***" in error
+    assert "swordfish" not in error
+
+
+def test_no_fetch_credential_travels_to_the_apply(team, gate):
+    client = team.serve(approve="auto").client
+    client.set_variable("infra", "git.example.com", "swordfish-fetch", kind="fetch")
+    client.set_variable("infra", "KEY", "swordfish-plan", kind="env")
+    team.push({"app/main.tf": gate.in_apply})
+    until(lambda: gate.arrivals)
+    (manifest,) = team.server.data.glob("runner/stacks/*/bundle/manifest.json")
+    secrets = json.loads(manifest.read_text())["secrets"]
+    gate.opened.set()
+    assert [each for each in secrets if "swordfish" in each] == ["swordfish-plan"]
+    team.settled(expect="applied")
+
+
+def test_a_hanging_vault_delays_no_other_project_and_a_deleted_project_keeps_no_lease(team, vault, postgres):
+    def borrow(project, source):
+        database = source.database(postgres(), ttl="3s")
+        client.create_project(project)
+        client.connect_vault(project, source.url, login="token", secret=source.token)
+        client.set_variable(project, "PGUSER", kind="env", vault=f"{database.path}#username")
+        token = client.create_token(project, "applier", project=project).secret
+        wanted = {"stack": "app", "phase": "plan", "purpose": "exec"}
+        url = f"{team.server.url}/api/v1/projects/{project}/loans"
+        return database, httpx.post(url, json=wanted, auth=("", token)).json()["inputs"][0]["value"]
+
+    client = team.serve("--no-runner").client
+    with vaults.running() as slow:
+        borrow("slow", slow)
+        (process,) = (each for each in psutil.Process().children() if slow.token in " ".join(each.cmdline()))
+        process.suspend()
+        database, user = borrow("quick", vault)
+        started = time.monotonic()
+        until(lambda: not database.logs_in(user) or time.monotonic() - started > 5)
+        assert database.logs_in(user)
+        client.delete_project("quick")
+        until(lambda: not database.logs_in(user), 2)

@@ -6,9 +6,10 @@ server, and revoked even if the borrower dies.
 
 import contextlib
 import functools
+import threading
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 from urllib.parse import quote
 
@@ -66,6 +67,7 @@ class Loans:
     def __init__(self, db: Database, issuer: Issuer) -> None:
         self._db = db
         self._issuer = issuer
+        self._in_hand: set[int] = set()
 
     def to_job(self, run: Run, lease: Lease) -> api.Loan:
         project, bearer = self._bearer(run, lease)
@@ -114,30 +116,40 @@ class Loans:
             tx.execute(loans.update().where(*own).values(ends_at=time.time(), due_at=0))
 
     def tend(self, now: float) -> None:
-        """Renew what is due, and revoke what has ended."""
+        """Renew what is due and revoke what has ended, each loan apart: a slow Vault must delay no other."""
         # A silent apply may still be at work, so only its runner's report or its time ends its loan.
-        over = leases.c.reported | ((leases.c.phase == "plan") & leases.c.ended_at.is_not(None))
-        withdrawn = tokens.c.revoked_at.is_not(None)
-        ended = (loans.c.ends_at > now) & sa.or_(
-            sa.exists().where(leases.c.id == loans.c.lease_id, over),
-            sa.exists().where(tokens.c.id == loans.c.token_id, withdrawn),
+        working = ~leases.c.reported & ((leases.c.phase == "apply") | leases.c.ended_at.is_(None))
+        ended = sa.and_(
+            loans.c.ends_at > now,
+            ~sa.exists().where(leases.c.id == loans.c.lease_id, working),
+            ~sa.exists().where(tokens.c.id == loans.c.token_id, tokens.c.revoked_at.is_(None)),
         )
         with self._db.read() as tx:
-            finished = tx.all(_Loan, ended)
+            finished = [replace(loan, ends_at=now) for loan in tx.all(_Loan, ended)]
             due = tx.all(_Loan, ~ended, loans.c.due_at <= now)
         for loan in (*finished, *due):
-            ends_at = now if loan in finished else loan.ends_at
-            with self._db.write() as tx:
-                # Of several servers, one gets to move its time on.
-                unclaimed = (loans.c.id == loan.id, loans.c.due_at == loan.due_at)
-                claim = loans.update().where(*unclaimed).values(due_at=now + _RETRY_SECONDS)
-                if not tx.execute(claim.values(ends_at=ends_at) if loan in finished else claim).rowcount:
-                    continue
+            if loan.id not in self._in_hand and self._claim(loan, now):
+                self._in_hand.add(loan.id)
+                threading.Thread(target=self._tend, args=[loan, now], daemon=True).start()
+
+    def _claim(self, loan: _Loan, now: float) -> bool:
+        """Of several servers, one gets to move its time on."""
+        claim = loans.update().filter_by(id=loan.id, due_at=loan.due_at)
+        with self._db.write() as tx:
+            return bool(tx.execute(claim.values(due_at=now + _RETRY_SECONDS, ends_at=loan.ends_at)).rowcount)
+
+    def _tend(self, loan: _Loan, now: float) -> None:
+        try:
+            with self._db.read() as tx:
                 visit = Visit.load(blobs.require(tx, loan.blob).read(tx))
-            if ends_at <= now:
-                self._revoke(loan, visit, last_try=now > ends_at + _REVOKING_SECONDS)
+            if loan.ends_at <= now:
+                self._revoke(loan, visit, last_try=now > loan.ends_at + _REVOKING_SECONDS)
             else:
                 self._renew(loan, visit)
+        except Exception:
+            _log.exception("cannot renew or revoke credentials", loan=loan.id)
+        finally:
+            self._in_hand.discard(loan.id)
 
     def _bearer(self, run: Run, lease: Lease) -> tuple[Project, Bearer]:
         with self._db.read() as tx:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+import anyio
 from fastapi import APIRouter, Query, Request
 
 from tillage.api import credentials as api
@@ -21,6 +22,8 @@ Paged = Annotated[Paging, Query()]
 def routes(db: Database, issuer: Issuer, loans: Loans) -> APIRouter:
     router, base = APIRouter(tags=["credentials"]), "/api/v1/projects/{project}"
     variables, vaults, trusts = Variables(db), Vaults(db), Trusts(db)
+    # Threads outside the shared pool: a slow Vault or issuer must not hold up states and heartbeats.
+    borrowers, exchangers = anyio.CapacityLimiter(200), anyio.CapacityLimiter(40)
 
     @router.post(f"{base}/variables", max_body_size=8 * api.MAX_VALUE_BYTES)
     def set_variable(actor: Caller, project: Segment, new: api.NewVariable) -> api.Variable:
@@ -47,8 +50,8 @@ def routes(db: Database, issuer: Issuer, loans: Loans) -> APIRouter:
         vaults.disconnect(actor, project)
 
     @router.post(f"{base}/loans")
-    def borrow(actor: Caller, project: Segment, wanted: api.Borrowing) -> api.Loan:
-        return loans.to_caller(actor, project, wanted)
+    async def borrow(actor: Caller, project: Segment, wanted: api.Borrowing) -> api.Loan:
+        return await anyio.to_thread.run_sync(loans.to_caller, actor, project, wanted, limiter=borrowers)
 
     @router.delete(f"{base}/loans/{{loan_id}}", status_code=204)
     def give_back(actor: Caller, project: Segment, loan_id: Id) -> None:
@@ -67,8 +70,8 @@ def routes(db: Database, issuer: Issuer, loans: Loans) -> APIRouter:
         trusts.remove(actor, project, trust_id)
 
     @router.post("/api/v1/exchange")
-    def exchange(request: Request, wanted: api.Exchange) -> api.Exchanged:
-        return trusts.exchange(request.user, wanted)
+    async def exchange(request: Request, wanted: api.Exchange) -> api.Exchanged:
+        return await anyio.to_thread.run_sync(trusts.exchange, request.user, wanted, limiter=exchangers)
 
     @router.get(DISCOVERY_PATH)
     def describe_issuer() -> dict[str, Any]:
