@@ -208,3 +208,17 @@ def test_only_an_administrator_overrides_a_policy_and_nobody_a_protection(auto, 
     assert entry.detail.endswith("against tags: incident 12")
     runner.claim().apply()
     assert planned("warning").status == "applying"
+
+
+def test_a_vault_or_fetch_credential_that_would_fail_every_run_is_refused(project, client):
+    for address, mount in (("https://vault.example.com:99999", None), ("https://vault.example.com", "../x")):
+        with pytest.raises(UsageError, match="must be"):
+            client.connect_vault(project.name, address, role="deploy", mount=mount)
+    with pytest.raises(TillageError, match=r"git\.example\.com"):
+        client.set_variable(project.name, "git.example.com", "two\nlines", kind="fetch")
+
+
+def test_an_empty_file_replaces_no_credential(project, site, tmp_path):
+    (empty := tmp_path / "key.json").touch()
+    arguments = ("variable", "set", project.name, "KEY", "--kind=file", "--file", empty)
+    assert "empty" in tillage(*arguments, env=site.env, status=2).stderr

@@ -62,8 +62,8 @@ def set_variable(
         # `echo` ends a line that is not part of a password; a file or a key keeps its last line end.
         if "\n" not in (line := value.removesuffix("\n").removesuffix("\r")):
             value = line
-        if not value:
-            raise UsageError("standard input was empty; for an empty value, use --value ''")
+    if value == "" and (file or not sources):
+        raise UsageError("the input was empty; for an empty value, use --value ''")
     made = client().set_variable(
         project, name, value, phases=phases or ("plan", "apply"), secret=secret, **rest
     )

@@ -15,6 +15,7 @@ from tillage.api.model import Page, Paging
 from tillage.engine.inputs import EMBEDDED, RESERVED, Kind
 from tillage.errors import TillageError, UsageError
 from tillage.hcl.globs import matches
+from tillage.secrets.hosts import Keyring
 from tillage.secrets.vault.visit import check_reference
 from tillage.server.access.actor import Actor
 from tillage.server.audit.trail import note
@@ -144,6 +145,8 @@ def _check(new: api.NewVariable) -> None:
         )
     if new.kind == "fetch" and set(new.phases) == {"apply"}:
         raise UsageError("an apply fetches nothing; set this for the plan")
+    if new.kind == "fetch" and new.value is not None:
+        Keyring.parse({new.name: new.value})
     if new.vault is not None:
         check_reference(new.vault)
     in_environment = (new.value or "") if new.kind in ("terraform", "env") else ""

@@ -27,9 +27,10 @@ class Vaults:
         require_tls(new.address)
         if (new.secret is None) != (new.login == "jwt") or (new.role is None) != (new.login == "token"):
             raise UsageError("jwt takes a role; approle a role id and a secret id; token a token alone")
+        view = api.Vault.model_validate(new.model_dump())
+        _connection(view, "")  # refuses now what would fail every run
         with self._db.write() as tx:
             project = administered(tx, actor, project_name)
-            view = api.Vault.model_validate(new.model_dump())
             tx.execute(vaults.delete().filter_by(project_id=project.id))
             tx.execute(vaults.insert(), {"project_id": project.id, **view.model_dump()})
             blobs.put_text(tx, _secret_blob(project.id), new.secret)
@@ -59,14 +60,11 @@ def connector(tx: Tx, project_id: int) -> Callable[[Callable[[str], str]], Conne
     settings, secret = _settings(tx, project_id), blobs.get_text(tx, _secret_blob(project_id))
     if settings is None:
         raise TillageError("the project has no Vault; see `tillage vault connect`")
-    return lambda jwt: Connection(
-        settings.address,
-        settings.login,
-        secret or jwt(settings.audience),
-        role=settings.role,
-        mount=settings.mount,
-        namespace=settings.namespace,
-    )
+    return lambda jwt: _connection(settings, secret or jwt(settings.audience))
+
+
+def _connection(vault: api.Vault, secret: str) -> Connection:
+    return Connection(vault.address, vault.login, secret, vault.role, vault.mount, vault.namespace)
 
 
 def require_tls(url: str) -> None:
