@@ -74,10 +74,27 @@ def test_an_export_names_what_it_leaves_out(site, move, project, tmp_path):
     for name in ("app", "deleted", "half"):
         site.client.import_state(project, name, state(), last=name != "half")
     site.client.delete_state(project, "deleted")
+    site.client.import_state(project, "coming", b"", last=False)
+    Backend(site.http, f"/api/v4/projects/{project}/terraform/state/new", ADMIN).lock()
     done = move("export", tmp_path / "all", "--project", project, status=1)
-    assert done.statuses == {"app": "exported", "deleted": "skipped", "half": "failed"}
+    left_out = dict.fromkeys(("deleted", "new"), "skipped") | dict.fromkeys(("half", "coming"), "failed")
+    assert done.statuses == {"app": "exported", **left_out}
+    assert "lacks states" in move("import", "folder", tmp_path / "all", status=2).said
+    (tmp_path / "all/UNFINISHED").unlink()
+    assert list(move("import", "folder", tmp_path / "all").statuses) == ["app"]
     viewer = site.client.create_token("viewer", "viewer", project=project).secret
     assert (
         "planner" in move("export", tmp_path / "none", status=1, TILLAGE_TOKEN=viewer).of["app"]["notes"][0]
     )
     assert list((tmp_path / "none").rglob("*.tfstate")) == []
+
+
+def test_an_impossible_path_or_host_is_a_failure_of_that_state(site, move, project, tmp_path):
+    site.client.import_state(project, "app", state())
+    move("export", tmp_path / "out", "--project", project)
+    index = tmp_path / "out/index.jsonl"
+    index.write_text(index.read_text().replace('"app"', '"other"').replace(".tfstate", r"\u0000"))
+    assert "cannot read" in move("import", "folder", tmp_path / "out", status=1).said
+    index.write_text('{"x":' + "[" * 50_000)
+    assert "is not a folder that" in move("import", "folder", tmp_path / "out", status=2).said
+    assert "cannot read" in move("import", "http", project, "app", "https://a..b/state", status=1).said

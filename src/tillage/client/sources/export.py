@@ -1,5 +1,6 @@
 """Writes states as plain, private files. Each name gets a folder of its own, on any file system."""
 
+import contextlib
 import gc
 import hashlib
 import os
@@ -13,7 +14,7 @@ from tillage.api.projects import Project
 from tillage.api.stacks import Stack
 from tillage.api.states import StateVersion
 from tillage.client.client import Client
-from tillage.client.sources.folder import INDEX, Entry, Saved
+from tillage.client.sources.folder import INDEX, UNFINISHED, Entry, Saved
 from tillage.client.sources.offer import Outcome
 from tillage.errors import TillageError, UsageError
 
@@ -35,18 +36,26 @@ def export(client: Client, folder: Path, project: str | None, *, history: bool) 
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty; export into a new folder")
-        _write(folder, INDEX, b"")
+        for name in (UNFINISHED, INDEX):
+            _write(folder, name, b"")
     except OSError as error:
         raise UsageError(f"cannot export into {folder}: {error.strerror}") from None
+    whole = True
     for each in projects:
         for stack in client.stacks(each.id):
             try:
                 yield _export(client, folder, each, stack, history)
             except (TillageError, OSError) as error:
+                whole = False
                 yield Outcome(project=each.name, stack=stack.name, status="failed", notes=(str(error),))
+    if whole:
+        (folder / UNFINISHED).unlink()
 
 
 def _export(client: Client, folder: Path, project: Project, stack: Stack, history: bool) -> Outcome:
+    if not (stack.state_deleted_at or stack.state_version):
+        with contextlib.suppress(UsageError):  # there is none; but one whose import has begun is refused
+            client.pull_state(project.id, stack.name)
     if stack.state_deleted_at or not stack.state_version:
         deleted = "it is deleted; see `tillage state undelete`"
         why = deleted if stack.state_deleted_at else "Tillage holds no state for it"

@@ -1,5 +1,6 @@
 """A folder that `export` wrote. Its index holds the names, authors and times that state files lack."""
 
+import os
 from collections import defaultdict
 from datetime import datetime
 from functools import partial
@@ -11,6 +12,7 @@ from tillage.client.sources.offer import Offer, Version
 from tillage.errors import TillageError, UsageError
 
 INDEX = "index.jsonl"
+UNFINISHED = "UNFINISHED"
 
 
 class Saved(msgspec.Struct):
@@ -31,9 +33,14 @@ class Entry(msgspec.Struct):
 
 def offers(folder: Path) -> dict[tuple[str, int], list[Offer]]:
     """By the name and id of their project."""
+    if os.path.lexists(marker := folder / UNFINISHED):
+        raise UsageError(
+            f"the export into {folder} was cut short or lacks states; "
+            f"export again, or delete {marker} to import those that it has"
+        )
     try:
         entries = msgspec.json.Decoder(Entry).decode_lines((folder / INDEX).read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"{folder} is not a folder that `tillage state export` wrote: {error}") from None
     found = defaultdict(list)
     for entry in entries:
