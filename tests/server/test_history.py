@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+import socket
 import threading
 import time
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import states
-from tests.server.harness import module, state
+from tests.server.harness import ADMIN, module, state
 from tests.support import json_lines, tillage
 from tillage.client import Client
 from tillage.errors import RefusedError, TillageError, UsageError
@@ -180,6 +181,30 @@ def test_outputs_are_read_without_the_right_to_the_state(project, site):
     assert [(each["name"], each["value"]) for each in listed] == [("host", "db.example"), ("key", None)]
     assert tillage("state", "outputs", project.name, "app", "key", env=env).stdout == "k3y\n"
     assert "lacks the planner role" in tillage("state", "pull", project.name, "app", env=env, status=1).stderr
+
+
+@pytest.mark.parametrize("depth", [140, 300, 900])
+def test_a_deeply_nested_output_is_shown_or_refused(project, site, client, depth):
+    value = "[" * depth + "1" + "]" * depth
+    body = document(1, {"deep": {"value": "HERE"}}, db_a={"deep": "HERE"}).replace(b'"HERE"', value.encode())
+    project.state().write(body).raise_for_status()
+    for route in ("outputs", "diff", "resources", "resource?address=db.a", "state/outputs"):
+        answer = site.http.get(f"/api/v1/stacks/{project.stack().id}/{route}", auth=project.state().auth)
+        assert answer.status_code in (200, 400), route
+    if depth < 150:
+        assert [each.value for each in client.outputs(project.name, "app")] == [json.loads(value)]
+
+
+def test_a_write_that_is_too_large_is_audited(project, site, client):
+    lock = f"{project.state().path}/lock"
+    for content in (bytes(100_000), iter([bytes(100_000)])):
+        assert site.http.post(lock, content=content, auth=project.state().auth).status_code == 413
+    with socket.create_connection(("127.0.0.1", site.http.base_url.port)) as connection:
+        head = f"POST {project.state().path} HTTP/1.1\r\nHost: x\r\nPrivate-Token: {ADMIN}\r\n"
+        connection.sendall(f"{head}Content-Length: {257 << 20}\r\n\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    newest = list(itertools.islice(client.audit(action="refused"), 3))
+    assert (["too large" in each.detail for each in newest], newest[0].stack) == ([True] * 3, "app")
 
 
 def test_search_is_current_paged_and_limited_to_what_the_caller_may_read(project, site, client):

@@ -72,6 +72,12 @@ def create_app(tokens: Tokens, audit: Audit, routers: Iterable[APIRouter]) -> Fa
             return conflict(error)
         return _answer(next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), str(error))
 
+    @app.exception_handler(413)
+    async def oversized(request: Request, _: Exception) -> Response:
+        cause = "the body is too large"
+        await run_in_threadpool(audit.refused, request.user, request.scope, cause)
+        return _answer(413, cause)
+
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         # FastAPI's own answer repeats the input, which may be a secret.

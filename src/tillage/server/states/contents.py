@@ -15,6 +15,7 @@ from tillage.engine.state import path_steps, unwrapped
 from tillage.errors import UsageError
 from tillage.secrets.masking import Masker, strings_in
 
+_DEEPEST = 150
 _NULL = msgspec.Raw(b"null")
 _MARKS = msgspec.json.Decoder(list[list[dict[str, Any]]] | None)
 
@@ -86,7 +87,16 @@ def raw_outputs(data: bytes) -> dict[str, msgspec.Raw]:
 
 
 def outputs(data: bytes) -> dict[str, Output]:
-    return _outputs(raw_outputs(data))
+    """Pydantic, which carries them to a client, gives up on deep nesting."""
+    found = _outputs(raw_outputs(data))
+    for name, output in found.items():
+        level = [output.value, output.type]
+        for _ in range(_DEEPEST):
+            nests = (each for each in level if isinstance(each, dict | list))
+            level = [part for each in nests for part in (each.values() if isinstance(each, dict) else each)]
+        if level:
+            raise UsageError(f"the output {name} is nested too deeply to show; see `tillage state pull`")
+    return found
 
 
 def inventory(data: bytes) -> list[tuple[str, str, str | None]]:
