@@ -14,7 +14,7 @@ import pytest
 import sqlalchemy as sa
 from alembic.config import Config
 
-from tests import states
+from tests import states, vault
 from tests.server.harness import ADMIN, Project, Site, module, state
 from tests.support import json_lines, tillage, until
 from tillage.api import backups
@@ -229,3 +229,60 @@ def test_a_backup_replaces_only_a_backup(sqlite_site, tmp_path):
     assert file.read_bytes() == state()
     file.write_bytes(b"")
     assert all(sqlite_site.client.backup(file).size == file.stat().st_size for _ in range(2))
+
+
+def test_credentials_and_rules_survive_two_restores_and_no_repair_is_repeated(
+    tmp_path, postgres, monkeypatch
+):
+    def settings(client):
+        name = project.name
+        return [*client.variables(name), *client.rules(name), *client.trusts(name), client.vault(name)]
+
+    def lent(client):
+        with client.borrowed(project.name, "app", "plan", "ci") as loan:
+            return {each.name: each.value for each in loan.inputs}, loan.plan_key
+
+    with vault.running() as own:
+        own.call("POST", f"{own.mount('transit', 'transit')}/keys/tillage")
+        own.put("secret/app", word="from Vault")
+        role = own.approle(own.policy("secret/data/app"))
+        monkeypatch.setenv("VAULT_ADDR", own.url)
+        monkeypatch.setenv("VAULT_TOKEN", own.token)
+        with Site(tmp_path / "old", transit_key="tillage") as old:
+            project = Project(old, tmp_path)
+            client, name = old.client, project.name
+            project.applying({"app/main.tf": module()}).apply()
+            client.connect_vault(name, own.url, login="approle", role=role.role, secret=role.secret)
+            client.set_variable(name, "stored", "a secret")
+            client.set_variable(name, "fetched", vault="secret/app#word")
+            client.set_rule(name, "keep", "protect", ["db.*"])
+            client.add_trust(name, "https://127.0.0.1:1", "tillage", {"project_path": "a/b"}, "planner")
+            repair = client.repair_state(name, "app", "rm", ["thing.n0"], allow_destroy=True)
+            before = settings(client), lent(client)
+            client.rotate_key()
+            client.backup(tmp_path / "backup")
+        for folder, url in ((tmp_path / "second", postgres()), (tmp_path / "third", None)):
+            folder.mkdir()
+            shutil.copy(tmp_path / "old/key", folder)
+            restore(tmp_path / "backup", folder, Settings(transit_key="tillage", database_url=url))
+            with Site(folder, url, transit_key="tillage") as new:
+                assert (settings(new.client), lent(new.client)) == before
+                assert (new.client.run(repair.id).status, new.runner.claim()) == ("interrupted", None)
+                new.client.delete_variable(name, new.client.set_variable(name, "later", "x").id)
+                new.client.backup(tmp_path / "backup")
+
+
+def test_a_restored_server_revokes_what_was_lent_to_a_plan(tmp_path, postgres):
+    with vault.running() as own:
+        database = own.database(postgres())
+        with Site(tmp_path / "old", key=KEY) as old:
+            project = Project(old, tmp_path)
+            old.client.connect_vault(project.name, own.url, login="token", secret=own.token)
+            old.client.set_variable(project.name, "USER", kind="env", vault=f"{database.path}#username")
+            project.push({"app/main.tf": module()})
+            (user,) = old.runner.claim().send("POST", "loan").raise_for_status().json()["inputs"]
+            old.client.backup(tmp_path / "backup")
+        restore(tmp_path / "backup", tmp_path / "new", Settings(key=KEY))
+        assert database.logs_in(user["value"])
+        with Site(tmp_path / "new", key=KEY):
+            until(lambda: not database.logs_in(user["value"]), 20)
