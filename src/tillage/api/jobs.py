@@ -72,6 +72,8 @@ class Planned(_Message):
     outcome: Literal["planned"] = "planned"
     has_changes: bool = Field(description="Also true when only outputs change")
     changes: tuple[Change, ...]
+    changes_outputs: bool = False
+    digest: str = Field(default="", max_length=64, description="Of the values that the plan would overwrite")
     findings: tuple[Finding, ...] = ()
     engine: EngineVersion
     providers: str | None = Field(max_length=1_000_000, description="The lock file the plan used")

@@ -9,6 +9,9 @@ from tillage.api.model import Name, Request, Response
 
 Approval = Literal["manual", "auto", "never"]
 _Interval = Annotated[float, Field(ge=0.1, le=31 * 86400, description="Seconds between polls")]
+_DriftInterval = Annotated[
+    float, Field(ge=0, le=366 * 86400, description="Seconds between a stack's checks for drift; 0 is off")
+]
 _Limit = Annotated[float, Field(ge=1, le=7 * 86400, description="Seconds after which a job is stopped")]
 _Repo = Annotated[str, Field(min_length=1, max_length=2000)]
 _ForgeToken = Annotated[str, Field(max_length=4000, pattern=r"^[!-~]+$")]
@@ -31,6 +34,7 @@ class NewProject(Request):
     apply_seconds: _Limit | None = None
     keep_versions: _Keep = 0
     keep_days: _Keep = 0
+    drift_interval: _DriftInterval | None = None
     forge_token: _ForgeToken | None = Field(default=None, repr=False)
 
 
@@ -46,6 +50,7 @@ class ProjectChange(Request):
     apply_seconds: _Limit | None = None
     keep_versions: _Keep | None = None
     keep_days: _Keep | None = None
+    drift_interval: _DriftInterval | None = None
     forge_token: _ForgeToken | None = Field(default=None, repr=False)
 
 
@@ -61,6 +66,7 @@ class Project(Response):
     apply_seconds: float
     keep_versions: int
     keep_days: int
+    drift_interval: float
     commit: str | None = Field(description="The newest commit that was read without error")
     polled_at: datetime | None
     error: str | None = Field(description="Why the last poll failed")

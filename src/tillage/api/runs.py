@@ -24,6 +24,7 @@ Status = Literal[
     "canceled",
     "interrupted",
 ]
+Trigger = Literal["push", "manual", "drift", "dependency", "pull"]
 UNFINISHED: tuple[Status, ...] = ("queued", "planning", "waiting", "applying")
 # A run in any other status is settled: it goes no further unless a person acts.
 MOVING: tuple[Status, ...] = ("queued", "planning", "applying")
@@ -64,6 +65,7 @@ class Run(Response):
     project: str
     stack: str
     status: Status
+    trigger: Trigger
     commit: str
     subject: str
     counts: Counts | None = Field(description="Null until there is a plan")

@@ -17,7 +17,8 @@ class Code(Response):
     var_files: tuple[str, ...]
     engine: Literal["tofu", "terraform"] | None
     version: str | None
-    depends_on: tuple[str, ...]
+    depends_on: tuple[str, ...] = Field(description="Declared, or found from `terraform_remote_state`")
+    cycle: str | None = Field(default=None, description="Found dependencies that are ignored, as a cycle")
 
 
 class Lock(Response):
@@ -32,6 +33,10 @@ class Stack(Response):
     project: str
     name: str
     status: Literal["active", "orphaned", "state-only"]
+    suspended: bool
+    drifted: bool
+    drift_run: int | None = Field(description="The run whose plan shows the drift")
+    next_check_at: datetime | None
     code: Code | None
     engine: EngineVersion | None = Field(description="The pinned engine")
     backend: str | None

@@ -19,6 +19,10 @@ def _repository(text: str) -> str:
     return str(Path(text).resolve()) if text and ":" not in text and Path(text).is_dir() else text
 
 
+def _drift_interval(text: str) -> float:
+    return 0 if text == "off" else duration(text)
+
+
 def _settings(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         json_option,
@@ -32,6 +36,9 @@ def _settings(command: Callable[..., None]) -> Callable[..., None]:
             "--separate-approver/--any-approver", default=None, help="Whether authors may not approve."
         ),
         click.option("--approve", type=click.Choice(["manual", "auto", "never"]), help="At first: manual."),
+        click.option(
+            "--drift-interval", type=_drift_interval, metavar="TIME|off", help="Between checks. At first: 1h."
+        ),
         click.option("--interval", type=duration, metavar="TIME", help="Between polls. At first: 30s."),
         click.option("--branch", help="At first: HEAD, the repository's default branch."),
         click.option(
@@ -120,6 +127,7 @@ def _print(shown: "Project", as_json: bool) -> None:
         "Repository": shown.repo,
         "Branch": shown.repo and (shown.branch or "the repository's default"),
         "Interval": shown.repo and f"{shown.interval:g}s",
+        "Drift interval": shown.repo and (f"{shown.drift_interval:g}s" if shown.drift_interval else "off"),
         "Approve": shown.approve,
         "Approver": "not an author" if shown.separate_approver else None,
         "Time limits": shown.repo and f"{shown.plan_seconds:g}s to plan, {shown.apply_seconds:g}s to apply",

@@ -1,12 +1,13 @@
 """`tillage run`: start, read and approve runs."""
 
+import graphlib
 import itertools
 from typing import TYPE_CHECKING
 
 import click
 
 from tillage.cli.remote import RemoteGroup, client, harmless, json_option, print_list, print_one, say
-from tillage.errors import TillageError
+from tillage.errors import TillageError, UsageError
 
 if TYPE_CHECKING:
     from tillage.api.runs import Run, RunDetail, Status
@@ -43,6 +44,7 @@ def list_runs(
             "id": each.id,
             "stack": each.stack,
             "status": each.status,
+            "trigger": each.trigger,
             "plan": _summary(each),
             "commit": f"{each.commit[:8]} {each.subject[:50]}",
         },
@@ -53,14 +55,30 @@ def list_runs(
 
 @run.command()
 @click.argument("project")
-@click.argument("stack")
+@click.argument("stacks", metavar="STACK...", nargs=-1, required=True)
 @click.option("--destroy", is_flag=True, help="Plan to destroy everything the stack manages.")
 @click.option("--upgrade", is_flag=True, help="Ignore the stack's pinned engine and providers.")
 @_wait
 @json_option
-def start(project: str, stack: str, destroy: bool, upgrade: bool, wait: bool, as_json: bool) -> None:
-    """Plan a stack at the last commit that was polled."""
-    _conclude(client().start_run(project, stack, destroy=destroy, upgrade=upgrade), wait, as_json)
+def start(
+    project: str, stacks: tuple[str, ...], destroy: bool, upgrade: bool, wait: bool, as_json: bool
+) -> None:
+    """Plan stacks at the last commit that was polled: dependencies first or, to destroy, last."""
+    server, names = client(), list(dict.fromkeys(stacks))
+    if len(names) > 1:
+        if wait:
+            raise UsageError("--wait takes one stack, as a later run may wait for an earlier one's approval")
+        codes = {name: server.stack(project, name).code for name in names}
+        graph = {
+            name: [each for each in code.depends_on if each in codes] if code else []
+            for name, code in codes.items()
+        }
+        try:
+            names = list(graphlib.TopologicalSorter(graph).static_order())
+        except graphlib.CycleError as error:
+            raise UsageError(f"the stacks depend on each other: {' -> '.join(error.args[1][::-1])}") from None
+    for name in reversed(names) if destroy else names:
+        _conclude(server.start_run(project, name, destroy=destroy, upgrade=upgrade), wait, as_json)
 
 
 @run.command()
@@ -145,6 +163,7 @@ def _print(shown: "RunDetail", as_json: bool) -> None:
         "Stack": f"{shown.stack} in {shown.project}",
         "Commit": f"{shown.commit[:12]} {shown.subject}".strip(),
         "Status": shown.status,
+        "Trigger": shown.trigger,
         "Reason": shown.reason,
         "Engine": shown.engine and f"{shown.engine.name} {shown.engine.version}",
         "Note": shown.note,

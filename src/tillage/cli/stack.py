@@ -1,4 +1,4 @@
-"""`tillage stack`: list, move and unlock a server's stacks."""
+"""`tillage stack`: list, move, suspend and unlock a server's stacks."""
 
 import posixpath
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @click.group(cls=RemoteGroup)
 def stack() -> None:
-    """List, move and unlock a server's stacks."""
+    """List, move, suspend and unlock a server's stacks."""
 
 
 @stack.command("list")
@@ -26,7 +26,7 @@ def list_stacks(project: str, as_json: bool) -> None:
         as_json,
         lambda each: {
             "stack": each.name,
-            "status": each.status,
+            "status": _status(each),
             "engine": _engine(each),
             "state version": each.state_version or None,
             "locked by": each.lock and each.lock.who,
@@ -65,6 +65,33 @@ def unlock(project: str, name: str, as_json: bool) -> None:
     _print(client().unlock_stack(project, name), as_json)
 
 
+@stack.command()
+@click.argument("project")
+@click.argument("name")
+@json_option
+def suspend(project: str, name: str, as_json: bool) -> None:
+    """Hold back every run of a stack but those that a person starts."""
+    _print(client().suspend_stack(project, name), as_json)
+
+
+@stack.command()
+@click.argument("project")
+@click.argument("name")
+@json_option
+def resume(project: str, name: str, as_json: bool) -> None:
+    """Let a suspended stack catch up."""
+    _print(client().resume_stack(project, name), as_json)
+
+
+def _status(shown: "Stack") -> str:
+    marks = {
+        "drifted": shown.drifted,
+        "suspended": shown.suspended,
+        "in a cycle": shown.code and shown.code.cycle,
+    }
+    return ", ".join([shown.status, *(name for name, marked in marks.items() if marked)])
+
+
 def _engine(shown: "Stack") -> str | None:
     return f"{shown.engine.name} {shown.engine.version}" if shown.engine else None
 
@@ -73,9 +100,12 @@ def _print(shown: "Stack", as_json: bool) -> None:
     code, lock = shown.code, shown.lock
     fields = {
         "Stack": f"{shown.name} (id {shown.id})",
-        "Status": shown.status,
+        "Status": _status(shown),
+        "Drift": shown.drift_run and f"see `tillage run show {shown.drift_run}`",
+        "Next check": shown.next_check_at,
         "Workspace": code and code.workspace,
         "Depends on": code and ", ".join(code.depends_on),
+        "Ignored cycle": code and code.cycle,
         "Engine": _engine(shown),
         "Backend": shown.backend,
         "State version": shown.state_version or None,

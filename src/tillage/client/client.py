@@ -12,6 +12,7 @@ from tillage.api.stacks import Stack
 from tillage.client.access import AccessCalls
 from tillage.client.connection import Connection, project_path
 from tillage.client.credentials import CredentialCalls
+from tillage.client.notifications import NotificationCalls
 from tillage.client.operations import OperatorCalls
 from tillage.client.states import StateCalls
 from tillage.errors import TillageError
@@ -19,7 +20,7 @@ from tillage.errors import TillageError
 _LONG_POLL_SECONDS = 30
 
 
-class Client(StateCalls, AccessCalls, CredentialCalls, OperatorCalls):
+class Client(StateCalls, AccessCalls, CredentialCalls, NotificationCalls, OperatorCalls):
     """Talks to the server at `url` (default: TILLAGE_URL) with `token` (default: TILLAGE_TOKEN).
 
     Raises `UsageError` for a wrong request or name, `RefusedError` when a guard says no, and
@@ -51,6 +52,7 @@ class Client(StateCalls, AccessCalls, CredentialCalls, OperatorCalls):
         apply_seconds: float | None = None,
         keep_versions: int = 0,
         keep_days: int = 0,
+        drift_interval: float | None = None,
         id: int | None = None,
         forge_token: str | None = None,
     ) -> Project:
@@ -61,6 +63,7 @@ class Client(StateCalls, AccessCalls, CredentialCalls, OperatorCalls):
             "apply_seconds": apply_seconds,
             "keep_versions": keep_versions,
             "keep_days": keep_days,
+            "drift_interval": drift_interval,
         }
         return self._server.ask(
             Project, "POST", "/projects", json={**body, "id": id, "forge_token": forge_token}
@@ -79,6 +82,7 @@ class Client(StateCalls, AccessCalls, CredentialCalls, OperatorCalls):
         apply_seconds: float | None = None,
         keep_versions: int | None = None,
         keep_days: int | None = None,
+        drift_interval: float | None = None,
         forge_token: str | None = None,
     ) -> Project:
         """None leaves a setting as it is."""
@@ -89,6 +93,7 @@ class Client(StateCalls, AccessCalls, CredentialCalls, OperatorCalls):
             "apply_seconds": apply_seconds,
             "keep_versions": keep_versions,
             "keep_days": keep_days,
+            "drift_interval": drift_interval,
         }
         return self._server.ask(
             Project, "PATCH", project_path(project), json={**body, "forge_token": forge_token}
@@ -115,6 +120,12 @@ class Client(StateCalls, AccessCalls, CredentialCalls, OperatorCalls):
 
     def unlock_stack(self, project: str | int, name: str) -> Stack:
         return self._server.ask(Stack, "POST", f"{self._stack(project, name)}/unlock")
+
+    def suspend_stack(self, project: str | int, name: str) -> Stack:
+        return self._server.ask(Stack, "POST", f"{self._stack(project, name)}/suspend")
+
+    def resume_stack(self, project: str | int, name: str) -> Stack:
+        return self._server.ask(Stack, "POST", f"{self._stack(project, name)}/resume")
 
     def start_run(
         self, project: str | int, stack: str, *, destroy: bool = False, upgrade: bool = False

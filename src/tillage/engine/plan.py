@@ -1,5 +1,6 @@
 """A saved plan, as the engine's `show -json` describes it."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -78,6 +79,9 @@ class Plan:
     secrets: frozenset[str]
     fates: tuple[Fate, ...] = ()
     findings: tuple[Finding, ...] = ()
+    changes_outputs: bool = False
+    digest: str = ""
+    """Tells apart two plans that update the same resources from different values."""
 
 
 def read(data: bytes, *, has_changes: bool) -> Plan:
@@ -91,7 +95,28 @@ def read(data: bytes, *, has_changes: bool) -> Plan:
     changes = [change for resource in document.resource_changes if (change := _change(resource))]
     changes += [Change(invocation.address, "unknown") for invocation in document.action_invocations]
     secrets = frozenset(strings_in(list(_secrets(document))))
-    return Plan(data.strip(), has_changes, tuple(changes), secrets, tuple(_fates(document)))
+    outputs = sorted(name for name, change in document.output_changes.items() if change.actions != ("no-op",))
+    return Plan(
+        data.strip(),
+        has_changes,
+        tuple(changes),
+        secrets,
+        tuple(_fates(document)),
+        changes_outputs=bool(outputs),
+        digest=_digest(document, outputs),
+    )
+
+
+def _digest(document: _Document, outputs: list[str]) -> str:
+    """Leaves out what the plan keeps or computes anew, where counters and timestamps are."""
+    overwritten = {}
+    for resource in document.resource_changes:
+        if resource.change.actions == ("update",):
+            before, after = map(msgspec.json.decode, (resource.change.before, resource.change.after))
+            if isinstance(before, dict) and isinstance(after, dict):
+                differing = (name for name in after if before.get(name) != after[name])
+                overwritten[resource.address] = {name: before.get(name) for name in differing}
+    return hashlib.sha256(msgspec.json.encode([overwritten, outputs], order="sorted")).hexdigest()
 
 
 def _fates(document: _Document) -> Iterator[Fate]:

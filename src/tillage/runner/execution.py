@@ -90,6 +90,8 @@ class Execution:
         return Planned(
             has_changes=plan.has_changes,
             changes=plan.changes,
+            changes_outputs=plan.changes_outputs,
+            digest=plan.digest,
             findings=plan.findings,
             engine=EngineVersion(name=workdir.engine.name, version=workdir.engine.version),
             providers=providers.decode(errors="replace") if providers else None,

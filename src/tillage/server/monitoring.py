@@ -6,12 +6,13 @@ import prometheus_client as prometheus
 from fastapi import APIRouter, Request, Response
 
 from tillage.server.access.gate import Caller
+from tillage.server.metrics import Metrics
 from tillage.server.runs.service import Runs
 
 
-def routes(runs: Runs) -> APIRouter:
+def routes(runs: Runs, figures: Metrics) -> APIRouter:
     router = APIRouter(tags=["server"])
-    registry = prometheus.CollectorRegistry()
+    registry = figures.registry
     prometheus.ProcessCollector(registry=registry)
     unfinished = prometheus.Gauge("tillage_runs", "Unfinished runs", ["status"], registry=registry)
 
@@ -21,6 +22,7 @@ def routes(runs: Runs) -> APIRouter:
 
     @router.get("/metrics")
     def metrics(actor: Caller) -> Response:
+        figures.refresh(actor)
         for status, count in runs.unfinished(actor).items():
             unfinished.labels(status).set(count)
         return Response(prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST)

@@ -24,10 +24,16 @@ from tillage.server.db.startup import open_database
 from tillage.server.keys import routes as key_routes
 from tillage.server.keys.service import MasterKeys
 from tillage.server.listener import Http, Listener
+from tillage.server.metrics import Metrics
+from tillage.server.notifications import messages
+from tillage.server.notifications import routes as notification_routes
+from tillage.server.notifications.courier import Courier
+from tillage.server.notifications.service import Receivers
 from tillage.server.projects import routes as project_routes
 from tillage.server.projects.mirrors import Mirrors
 from tillage.server.projects.poller import Poller
 from tillage.server.projects.service import Projects
+from tillage.server.reconcile.loop import Reconciler
 from tillage.server.rules import routes as rule_routes
 from tillage.server.rules.service import ProjectRules
 from tillage.server.runs import job_routes
@@ -61,6 +67,9 @@ class Server:
         self.loans = Loans(db, self._issuer)
         self.jobs = Jobs(db, self._mirrors, self.loans, settings.lease_seconds)
         runs, audit = Runs(db), Audit(db)
+        metrics = Metrics(db)
+        self.reconciler = Reconciler(db, [messages.hear, metrics.hear])
+        self.courier = Courier(db)
         self.app = create_app(
             self.tokens,
             audit,
@@ -77,7 +86,8 @@ class Server:
                 rule_routes.routes(ProjectRules(db)),
                 key_routes.routes(MasterKeys(db, settings.key_source(folder))),
                 backup_routes.routes(Backups(db)),
-                monitoring.routes(runs),
+                notification_routes.routes(Receivers(db)),
+                monitoring.routes(runs, metrics),
             ],
         )
         self._http: Http | None = None
@@ -88,6 +98,7 @@ class Server:
         self.tokens.ensure_admin(reveal(self._settings.admin_token), show_admin_token)
         self.jobs.extend_leases()
         self._issuer.url = (self._settings.public_url or listener.url).rstrip("/")
+        self._poller.server_urls = (self._issuer.url, *(each.url for each in (listener, *others)))
         self._http = Http(self.app, (listener, *others))
         work: dict[str, Callable[[], None]] = {
             "http": self._http.run,
@@ -95,6 +106,8 @@ class Server:
             "leases": lambda: upkeep.watch_leases(self.jobs, self._settings.lease_seconds, self._stop),
             "history": lambda: upkeep.tend_history(self.db, self._settings.undo_days, self._stop),
             "loans": lambda: upkeep.tend_loans(self.loans, self._stop),
+            "reconciler": self.reconciler.run,
+            "courier": self.courier.run,
             "sweeper": lambda: upkeep.sweep_blobs(self.db, self._stop),
         }
         if identity := listener.identity:
@@ -116,6 +129,8 @@ class Server:
     def close(self) -> None:
         self.drain()
         self._stop.set()
+        self.reconciler.stop()
+        self.courier.stop()
         self._mirrors.close()
         self.db.news.close()
         if self._http is not None:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from tillage.errors import UsageError
 from tillage.hcl.module import is_configuration
-from tillage.hcl.stacks import Stack, find_stacks, in_order, repository_root, stacks_at
+from tillage.hcl.remote_state import link
+from tillage.hcl.stacks import Stack, find_stacks, repository_root, stacks_at
+from tillage.hcl.survey import Survey
 from tillage.hcl.tree import DiskTree
 
 
@@ -38,7 +40,8 @@ def select(paths: Sequence[str], since: str | None, *, below: bool = True) -> li
             from tillage.hcl.affected import changes_since
 
             stacks &= set(changes_since(root, since))
-        targets += [Target(root, stack) for stack in in_order(stacks)]
+        ordered = link(Survey(DiskTree(root)), stacks).stacks if len(stacks) > 1 else stacks
+        targets += [Target(root, stack) for stack in ordered]
     return targets
 
 

@@ -97,6 +97,8 @@ projects = _numbered(
     _required("apply_seconds", sa.Double, 12 * 3600),
     _required("keep_versions", sa.Integer, 0),
     _required("keep_days", sa.Integer, 0),
+    _required("drift_interval", sa.Double, 3600),
+    _required("next_check_at", sa.Double, 0),
     sa.Column("commit", sa.Text),
     sa.Column("ref", sa.Text),
     _required("subject", sa.Text, ""),
@@ -187,11 +189,28 @@ stacks = _numbered(
     sa.Column("types", _Json(tuple[str, ...])),
     sa.Column("hold", sa.Text),
     sa.Column("empty_hold", sa.Text),
+    sa.Column("held_by", sa.Integer),
+    _required("suspended", sa.Boolean, False),
+    _required("drifted", sa.Boolean, False),
+    sa.Column("drift_run_id", sa.Integer),
+    _required("next_check_at", sa.Double, 0),
+    _required("check_failures", sa.Integer, 0),
+    _required("outputs_version", sa.Integer, 0),
+    sa.Index("ix_stacks_project_id_next_check_at", "project_id", "next_check_at"),
+    sa.Index(
+        "ix_stacks_unread_outputs",
+        "id",
+        sqlite_where=sa.text("outputs_version != state_version"),
+        postgresql_where=sa.text("outputs_version != state_version"),
+    ),
     sa.UniqueConstraint("project_id", "name"),
 )
 
 dependencies = sa.Table(
-    "dependencies", metadata, _owner("stack", key=True), sa.Column("name", sa.Text, primary_key=True)
+    "dependencies",
+    metadata,
+    _owner("stack", key=True),
+    sa.Column("name", sa.Text, primary_key=True, index=True),
 )
 
 former_names = sa.Table(
@@ -264,6 +283,8 @@ runs = _numbered(
     _required("authors", _Json(tuple[str, ...])),
     sa.Column("starter_id", sa.Integer),
     _required("trigger", sa.Text),
+    sa.Column("pull_id", sa.Integer),
+    sa.Column("upstream", _Json(dict[int, int])),
     _required("ref", sa.Text),
     sa.Column("repair", _Json(Repair)),
     _required("attempts", sa.Integer, 0),
@@ -307,6 +328,32 @@ events = _numbered(
     _required("kind", sa.Text),
     _required("who", sa.Text),
     sa.Column("detail", sa.Text),
+)
+
+# The events that the server's listeners have yet to hear.
+unheard_events = sa.Table(
+    "unheard_events", metadata, _owner("event", key=True), _required("due_at", sa.Double, 0)
+)
+
+receivers = _numbered(
+    "receivers",
+    _owner("project"),
+    _required("kind", sa.Text),
+    sa.Column("label", sa.Text),
+    _required("topics", _Json(tuple[str, ...])),
+    _required("free_at", sa.Double, 0),
+    sa.Column("delivered_at", sa.Double),
+    sa.Column("error", sa.Text),
+)
+
+notifications = _numbered(
+    "notifications",
+    _owner("receiver"),
+    _required("message_id", sa.Text),
+    _required("body", sa.Text),
+    _required("attempts", sa.Integer, 0),
+    _required("due_at", sa.Double, 0),
+    _required("created_at", sa.Double),
 )
 
 variables = _numbered(

@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import sqlalchemy as sa
 import structlog
@@ -10,7 +11,9 @@ import structlog
 from tillage.api.stacks import Code
 from tillage.errors import TillageError
 from tillage.hcl.affected import affected, changed_paths
-from tillage.hcl.stacks import find_stacks, in_order
+from tillage.hcl.remote_state import link
+from tillage.hcl.stacks import surveyed_stacks
+from tillage.hcl.survey import Survey
 from tillage.hcl.tree import GitTree
 from tillage.server.db import blobs
 from tillage.server.db.database import Database
@@ -43,6 +46,7 @@ class Poller:
         self._polling: set[int] = set()
         self._wake = threading.Event()
         self._stopped = False
+        self.server_urls: tuple[str, ...] = ()
 
     def run(self) -> None:
         """Poll each project at its interval, until `stop`."""
@@ -110,7 +114,7 @@ class Poller:
             remote = remote_of(tx, before)
         reading, error = None, None
         try:
-            reading = self._read(remote, before.commit)
+            reading = self._read(remote, before.commit, self._state_addresses(before))
         except TillageError as failure:
             error = str(failure)
         except Exception as failure:
@@ -132,17 +136,28 @@ class Poller:
                 sync(tx, project, reading.stacks, reading.affected, reading.authors)
         return True
 
-    def _read(self, remote: Remote, old: str | None) -> _Reading | None:
+    def _state_addresses(self, project: Project) -> list[str]:
+        names = (project.id, quote(project.name, safe=""))
+        return [
+            f"{url}/api/v4/projects/{name}/terraform/state/" for url in self.server_urls for name in names
+        ]
+
+    def _read(self, remote: Remote, old: str | None, addresses: list[str]) -> _Reading | None:
         head = self._mirrors.fetch(remote)
         if head.id == old:
             return None
         mirror = self._mirrors.path(remote)
         with GitTree(mirror, head.id) as tree:
-            found = touched = in_order(find_stacks(tree))
+            survey = Survey(tree)
+            linked = link(survey, surveyed_stacks(survey), addresses)
+            found = touched = linked.stacks
             if old is not None and self._mirrors.descends(remote, old, head.id):
                 with GitTree(mirror, old) as old_tree:
                     touched = affected(old_tree, tree, changed_paths(mirror, old, head.id))
         stacks = {stack.name: Code.model_validate(stack, from_attributes=True) for stack in found}
+        stacks |= {
+            name: stacks[name].model_copy(update={"cycle": text}) for name, text in linked.cycles.items()
+        }
         authors = self._mirrors.authors(remote, old, head.id)
         return _Reading(
             head, self._mirrors.ref(remote), stacks, frozenset(stack.name for stack in touched), authors

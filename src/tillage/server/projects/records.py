@@ -38,6 +38,10 @@ class Project:
     apply_seconds: float
     keep_versions: int
     keep_days: int
+    drift_interval: float
+    """0 when its stacks are not checked."""
+    next_check_at: float
+    """Paces the checks that are overdue."""
     commit: str | None
     ref: str | None
     """Where that commit was found."""

@@ -32,6 +32,7 @@ _PLAIN = {
     "separate_approver",
     "keep_versions",
     "keep_days",
+    "drift_interval",
     "plan_seconds",
     "apply_seconds",
 }
@@ -61,6 +62,9 @@ class Projects:
     def update(self, actor: Actor, name: str, change: api.ProjectChange) -> api.Project:
         with self._db.write() as tx:
             project = administered(tx, actor, name)
+            if change.drift_interval not in (None, project.drift_interval):
+                tx.execute(stacks.update().where(stacks.c.project_id == project.id), {"next_check_at": 0})
+                project = tx.change(project, next_check_at=0)
             if given := change.model_dump(include=_PLAIN, exclude_none=True):
                 project = _checked(tx.change(project, **given))
             note(tx, actor, "project.update", project.id, detail=_describe(change))

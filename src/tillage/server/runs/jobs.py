@@ -21,7 +21,7 @@ from tillage.server.db.tables import leases, runs
 from tillage.server.errors import GoneError, NotFoundError
 from tillage.server.projects.mirrors import Mirrors
 from tillage.server.projects.records import Project, lock_project, remote_of
-from tillage.server.runs import holds, logs, outcomes, queue
+from tillage.server.runs import holds, logs, ordering, outcomes, queue
 from tillage.server.runs.records import LIVE, Lease, Run, saved_plan
 from tillage.server.runs.transitions import JOBS_TOPIC, SERVER, record, transition
 from tillage.server.stacks.records import Stack
@@ -178,7 +178,9 @@ class Jobs:
             outcomes.fail(tx, tx.change(run, counts=None), error)
             return None
         if run.status == "queued":
-            run = transition(tx, run, "planning", runner, attempts=run.attempts + 1)
+            run = transition(
+                tx, run, "planning", runner, attempts=run.attempts + 1, upstream=ordering.versions(tx, stack)
+            )
         elif reason := holds.staleness(run, stack):
             transition(tx, run, "stale", SERVER, reason)
             return None

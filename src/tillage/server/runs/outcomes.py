@@ -10,7 +10,7 @@ from tillage.server.db import blobs
 from tillage.server.db.database import Tx
 from tillage.server.db.tables import runs, stacks
 from tillage.server.projects.records import Project
-from tillage.server.runs import holds
+from tillage.server.runs import checks, holds, ordering
 from tillage.server.runs.records import Lease, Run, saved_plan
 from tillage.server.runs.transitions import SERVER, record, transition
 from tillage.server.stacks.records import Stack, add_hold, moved_from
@@ -103,6 +103,8 @@ def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None
     reasons = holds.reasons_to_wait(run, stack, plan)
     if approval == "auto" and is_reserved(reservations(tx, run.project_id), run.project_id, stack.name):
         reasons.append("an exclusive grant reserves its applies")
+    verdict = checks.judge(tx, run, stack, plan)
+    reasons += [*ordering.reasons_to_wait(tx, run, stack), *verdict.reasons]
     reason = "\n".join(reasons) or None
     if not plan.has_changes:
         if stack.empty_hold is None:
@@ -110,6 +112,8 @@ def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None
         transition(tx, run, "unchanged", lease.runner)
     elif forbidden := [finding.message for finding in plan.findings if finding.level == "forbidden"]:
         fail(tx, run, "\n".join(forbidden))
+    elif verdict.known_from is not None:
+        transition(tx, run, "planned", lease.runner, f"nothing new since run {verdict.known_from}")
     elif approval == "never":
         transition(tx, run, "planned", lease.runner)
     elif approval == "auto" and reason is None:

@@ -14,6 +14,8 @@ from tillage.server.runs.records import LIVE, Run
 from tillage.server.runs.transitions import JOBS_TOPIC, SERVER, record, transition
 from tillage.server.stacks.records import Stack
 
+UNATTENDED = ("push", "drift", "dependency")
+_own = stacks.alias("own")
 _other = runs.alias("other")
 _APPROVED = (runs.c.status == "applying") & ~runs.c.dispatched
 _STACK_APPLIES = (_other.c.stack_id == runs.c.stack_id) & (_other.c.status == "applying")
@@ -23,15 +25,37 @@ _DEPENDENCY_RUNS = sa.and_(
     stacks.c.name == dependencies.c.name,
     _other.c.stack_id == stacks.c.id,
     _other.c.status.in_(UNFINISHED),
+    _other.c.pull_id.is_(None),
+    (_other.c.trigger != "drift") | (_other.c.status == "applying"),
+    runs.c.pull_id.is_(None),
+    ~runs.c.destroy,
 )
+_DEPENDANT_DESTROYS = sa.and_(
+    runs.c.destroy,
+    _own.c.id == runs.c.stack_id,
+    dependencies.c.name == _own.c.name,
+    stacks.c.id == dependencies.c.stack_id,
+    stacks.c.project_id == runs.c.project_id,
+    _other.c.stack_id == stacks.c.id,
+    _other.c.status.in_(UNFINISHED),
+    _other.c.pull_id.is_(None),
+    _other.c.destroy,
+)
+_SUSPENDED = runs.c.trigger.in_(UNATTENDED) & sa.exists().where(
+    _own.c.id == runs.c.stack_id, _own.c.suspended
+)
+_CHECK = runs.c.trigger == "drift"
 _PLANNABLE = (
-    (runs.c.status == "queued") & ~sa.exists().where(_STACK_APPLIES) & ~sa.exists().where(_DEPENDENCY_RUNS)
+    (runs.c.status == "queued")
+    & ~sa.exists().where(_STACK_APPLIES)
+    & ~sa.exists().where(_DEPENDENCY_RUNS)
+    & ~sa.exists().where(_DEPENDANT_DESTROYS)
 )
-_IDLE = ~sa.exists().where(leases.c.stack_id == runs.c.stack_id, LIVE)
+_IDLE = ~sa.exists().where(leases.c.stack_id == runs.c.stack_id, LIVE) & ~_SUSPENDED
 READY = _IDLE & (_APPROVED | _PLANNABLE)
 _NEXT = [
     sa.select(runs.c.id, runs.c.project_id).where(kind, _IDLE).order_by(runs.c.id).limit(1)
-    for kind in (_APPROVED, _PLANNABLE)
+    for kind in (_APPROVED, _PLANNABLE & ~_CHECK, _PLANNABLE & _CHECK)
 ]
 
 
@@ -73,7 +97,11 @@ def enqueue(
 
 def _last_run(tx: Tx, stack: Stack) -> Run:
     # After a move, some of a stack's runs are of another folder.
-    own = (run for run in tx.all(Run, runs.c.stack_id == stack.id) if run.code == stack.code and run.commit)
+    own = (
+        run
+        for run in tx.all(Run, runs.c.stack_id == stack.id, runs.c.pull_id.is_(None))
+        if run.code == stack.code and run.commit
+    )
     if last := max(own, key=lambda run: run.id, default=None):
         return last
     raise UsageError(f"{stack.name} has never had a run; restore its folder to destroy it")
@@ -99,7 +127,7 @@ def outdate(tx: Tx, project_id: int, glob: str | None, reason: str) -> None:
 
 
 def next_ready(tx: Tx) -> tuple[int, int] | None:
-    """The ids of the run to dispatch and of its project: applies first, and then the oldest."""
+    """The ids of the run to dispatch and of its project: applies, then plans, then checks; the oldest first."""
     for query in _NEXT:
         if row := tx.execute(query).first():
             return row.id, row.project_id
@@ -107,8 +135,10 @@ def next_ready(tx: Tx) -> tuple[int, int] | None:
 
 
 def obstacle(tx: Tx, run: Run) -> str | None:
-    """The other run that a queued one is waiting for."""
-    for cause in (_STACK_APPLIES & (stacks.c.id == _other.c.stack_id), _DEPENDENCY_RUNS):
+    """What a queued run is waiting for."""
+    if tx.exists(runs.c.id == run.id, _SUSPENDED):
+        return "the stack is suspended; see `tillage stack resume`"
+    for cause in (_STACK_APPLIES & (stacks.c.id == _other.c.stack_id), _DEPENDENCY_RUNS, _DEPENDANT_DESTROYS):
         query = sa.select(_other.c.id, _other.c.status, stacks.c.name).where(runs.c.id == run.id, cause)
         if row := tx.execute(query.limit(1)).first():
             return f"starts after run {row.id} of {row.name}, which is {row.status}"

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import sqlalchemy as sa
 
 from tillage.api.jobs import Planned, Repair
-from tillage.api.runs import Status
+from tillage.api.runs import Status, Trigger
 from tillage.api.stacks import Code
 from tillage.engine.changes import Counts
 from tillage.server.db import blobs
@@ -34,7 +34,10 @@ class Run:
     """Email addresses, as the commits give them."""
     starter_id: int | None
     """The user who started it."""
-    trigger: Literal["push", "manual"]
+    trigger: Trigger
+    pull_id: int | None
+    upstream: dict[int, int] | None
+    """The state version of each dependency, by its id, when the plan began."""
     ref: str
     repair: Repair | None
     attempts: int
@@ -84,6 +87,15 @@ class Lease:
 
 
 LIVE = leases.c.ended_at.is_(None)
+TRACKED = runs.c.pull_id.is_(None) & runs.c.repair.is_(None)
+"""Runs that plan the tracked branch."""
+
+
+def latest(tx: Tx, stack_id: int, *where: sa.ColumnElement[bool]) -> Run | None:
+    """The newest such run of the tracked branch."""
+    query = runs.select().where(runs.c.stack_id == stack_id, TRACKED, *where).order_by(runs.c.id.desc())
+    row = tx.execute(query.limit(1)).mappings().first()
+    return None if row is None else Run(**row)
 
 
 def saved_plan(tx: Tx, run: Run) -> Planned:

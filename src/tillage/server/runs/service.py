@@ -15,7 +15,7 @@ from tillage.server.db.paging import page
 from tillage.server.db.tables import events, projects, runs, stacks, users
 from tillage.server.errors import NotFoundError
 from tillage.server.projects.records import Project, lock_project, named_project
-from tillage.server.runs import holds, logs, queue, repairs
+from tillage.server.runs import checks, holds, logs, ordering, queue, repairs
 from tillage.server.runs.records import Run, saved_plan
 from tillage.server.runs.transitions import SERVER, record, transition
 from tillage.server.stacks.records import Stack, named_stack, visible_to
@@ -41,6 +41,8 @@ class Runs:
             if not (stack.active or (stack.orphaned and new.destroy)) or project.commit is None:
                 hint = "; an orphan can be destroyed, with --destroy, or moved" if stack.orphaned else ""
                 raise UsageError(f"{stack.name} has no code at the last commit that was polled{hint}")
+            if new.destroy:
+                ordering.require_unneeded(tx, stack, or_soon=True)
             queue.supersede(tx, stack, f"superseded by a run that {actor.name} started", spare_approved=True)
             run = queue.enqueue(
                 tx,
@@ -95,6 +97,10 @@ class Runs:
                 raise RefusedError(f"{stack.name}: its project never applies")
             if project.separate_approver:
                 _require_other_person(tx, actor, run, stack)
+            if stack.suspended and run.trigger in queue.UNATTENDED:
+                raise RefusedError(f"{stack.name}: the stack is suspended; resume it, or start a run by hand")
+            if run.destroy:
+                ordering.require_unneeded(tx, stack)
             stale = holds.staleness(run, stack)
             if stale is None:
                 plan = saved_plan(tx, run)
@@ -113,6 +119,7 @@ class Runs:
                     _note(tx, actor, "override", run, stack, f"against {', '.join(rules)}: {override}")
                 if stack.lock_lease_id is not None:
                     locks.require_free(stack)  # an interrupted apply has it; trying would only waste the plan
+                checks.give_way(tx, stack, f"run {run.id} was approved")
                 record(tx, run, "approved", actor.name, "with --allow-destroy" if allow_destroy else None)
                 _note(tx, actor, "approve", run, stack, "with --allow-destroy" if allow_destroy else "")
                 return _detail(tx, transition(tx, run, "applying", actor.name))

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from tillage.api.runs import UNFINISHED, Status
+from tillage.api.runs import MOVING, UNFINISHED, Status
 from tillage.server.db import blobs
 from tillage.server.db.database import Tx
-from tillage.server.db.tables import events, leases
+from tillage.server.db.tables import events, leases, unheard_events
 from tillage.server.runs.records import LIVE, Run, run_topic
 
 # Only a repair, which has no plan, goes from `queued` straight to `applying`.
@@ -17,6 +17,7 @@ TRANSITIONS: dict[Status, tuple[Status, ...]] = {
     "applying": ("applied", "failed", "stale", "canceled", "interrupted"),
 }
 JOBS_TOPIC = "jobs"
+EVENTS_TOPIC = "events"
 SERVER = "tillage"
 
 
@@ -29,15 +30,21 @@ def transition(tx: Tx, run: Run, status: Status, who: str, reason: str | None = 
     if status == "queued" or status not in UNFINISHED:
         blobs.delete(tx, run.blob("bundle"))
     run = tx.change(run, status=status, reason=reason, updated_at=now, **values)
-    record(tx, run, status, who, reason)
+    (record if status in MOVING else publish)(tx, run, status, who, reason)
     if status not in ("planning", "waiting"):
         tx.news.add(JOBS_TOPIC)
     return run
 
 
-def record(tx: Tx, run: Run, kind: str, who: str, detail: str | None = None) -> None:
+def record(tx: Tx, run: Run, kind: str, who: str, detail: str | None = None) -> int:
     """Add to the run's timeline, in the transaction that causes the event."""
-    tx.execute(
-        events.insert(), {"run_id": run.id, "at": time.time(), "kind": kind, "who": who, "detail": detail}
-    )
+    row = {"run_id": run.id, "at": time.time(), "kind": kind, "who": who, "detail": detail}
+    event_id: int = tx.execute(events.insert().returning(events.c.id), row).scalar_one()
     tx.news.add(run_topic(run.id))
+    return event_id
+
+
+def publish(tx: Tx, run: Run, kind: str, who: str, detail: str | None = None) -> None:
+    """Record an event that listeners hear after the commit."""
+    tx.execute(unheard_events.insert(), {"event_id": record(tx, run, kind, who, detail)})
+    tx.news.add(EVENTS_TOPIC)

@@ -62,6 +62,17 @@ class Stack:
     """Why plans wait for a person, one reason a line, until one that a person approved is applied."""
     empty_hold: str | None
     """The same, for as long as the state is empty."""
+    held_by: int | None
+    """The pull request that was applied to it before merging."""
+    suspended: bool
+    drifted: bool
+    drift_run_id: int | None
+    """The check that found its drift. It stays after a repair, until a check shows that the repair held."""
+    next_check_at: float
+    """0 until it has been given its place in the schedule."""
+    check_failures: int
+    outputs_version: int
+    """The version of its state that its dependants have been compared with."""
 
     @property
     def active(self) -> bool:

@@ -30,4 +30,12 @@ def routes(stacks: Stacks) -> APIRouter:
     def unlock_stack(actor: Caller, stack_id: Id) -> Stack:
         return stacks.unlock(actor, stack_id)
 
+    @router.post("/stacks/{stack_id}/suspend")
+    def suspend_stack(actor: Caller, stack_id: Id) -> Stack:
+        return stacks.set_suspended(actor, stack_id, suspended=True)
+
+    @router.post("/stacks/{stack_id}/resume")
+    def resume_stack(actor: Caller, stack_id: Id) -> Stack:
+        return stacks.set_suspended(actor, stack_id, suspended=False)
+
     return router

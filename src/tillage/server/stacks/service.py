@@ -1,5 +1,6 @@
 """What people do with stacks: look at them, move them and unlock them."""
 
+import time
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -14,7 +15,8 @@ from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
 from tillage.server.db.tables import broken_locks, former_names, leases, rescued_states, runs, stacks
 from tillage.server.projects.records import Project, named_project
-from tillage.server.runs import queue
+from tillage.server.runs import checks, queue
+from tillage.server.runs.transitions import JOBS_TOPIC
 from tillage.server.stacks.records import Stack, named_stack, permitted_stack, set_code, visible_to
 from tillage.server.states import locks
 
@@ -41,6 +43,19 @@ class Stacks:
         with self._db.write() as tx:
             stack = permitted_stack(tx, actor, stack_id, "applier", lock=True)
             return _view(tx.get(Project, stack.project_id), locks.take_away(tx, stack, actor))
+
+    def set_suspended(self, actor: Actor, stack_id: int, *, suspended: bool) -> api.Stack:
+        """Runs that nobody started by hand stay in the queue meanwhile, which is how resuming catches up."""
+        with self._db.write() as tx:
+            stack = permitted_stack(tx, actor, stack_id, "applier", lock=True)
+            if suspended != stack.suspended:
+                note(
+                    tx, actor, "stack.suspend" if suspended else "stack.resume", stack.project_id, stack.name
+                )
+                checks.give_way(tx, stack, f"{actor.name} suspended the stack")
+                stack = tx.change(stack, suspended=suspended, next_check_at=time.time())
+                tx.news.add(JOBS_TOPIC)
+            return _view(tx.get(Project, stack.project_id), stack)
 
     def move(self, actor: Actor, stack_id: int, name: str) -> api.Stack:
         """Give a stack a new name. Its state, pins and runs go with it, as they hang on its id."""
@@ -103,6 +118,12 @@ def _view(project: Project, stack: Stack) -> api.Stack:
         project=project.name,
         name=stack.name,
         status="active" if stack.active else "orphaned" if stack.orphaned else "state-only",
+        suspended=stack.suspended,
+        drifted=stack.drifted and stack.active,
+        drift_run=stack.drift_run_id if stack.drifted and stack.active else None,
+        next_check_at=datetime.fromtimestamp(stack.next_check_at, UTC)
+        if stack.next_check_at and project.drift_interval and stack.active and not stack.suspended
+        else None,
         code=stack.code,
         engine=stack.pinned_engine,
         backend=stack.backend_type,

@@ -97,7 +97,9 @@ class StateBackend:
                     # A poll makes a stack anew for a folder that has yet to follow its moved state.
                     check_new_name(tx, stack.project_id, stack.name)
                 return None
-            note(tx, actor, "state.read", stack.project_id, stack.name, f"version {stack.state_version}")
+            # The server's own routine, which would otherwise fill a log that is kept for ever.
+            if lease is None or lease.phase != "plan" or tx.get(Run, lease.run_id).trigger != "drift":
+                note(tx, actor, "state.read", stack.project_id, stack.name, f"version {stack.state_version}")
             blob = blobs.require(tx, versions.version_blob(stack, stack.state_version))
             return blob.read(tx) if blob.chunks == 1 else blob
 

@@ -58,6 +58,8 @@ def upgrade() -> None:
         sa.Column("apply_seconds", sa.Double(), nullable=False),
         sa.Column("keep_versions", sa.Integer(), nullable=False),
         sa.Column("keep_days", sa.Integer(), nullable=False),
+        sa.Column("drift_interval", sa.Double(), nullable=False),
+        sa.Column("next_check_at", sa.Double(), nullable=False),
         sa.Column("commit", sa.Text(), nullable=True),
         sa.Column("ref", sa.Text(), nullable=True),
         sa.Column("subject", sa.Text(), nullable=False),
@@ -107,6 +109,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("user_id", "team_id", name=op.f("pk_members")),
     )
     op.create_table(
+        "receivers",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=True),
+        sa.Column("topics", sa.JSON(), nullable=False),
+        sa.Column("free_at", sa.Double(), nullable=False),
+        sa.Column("delivered_at", sa.Double(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_receivers_project_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_receivers")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_receivers_project_id"), "receivers", ["project_id"], unique=False)
+    op.create_table(
         "rules",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("project_id", sa.Integer(), nullable=False),
@@ -149,6 +168,13 @@ def upgrade() -> None:
         sa.Column("types", sa.JSON(), nullable=True),
         sa.Column("hold", sa.Text(), nullable=True),
         sa.Column("empty_hold", sa.Text(), nullable=True),
+        sa.Column("held_by", sa.Integer(), nullable=True),
+        sa.Column("suspended", sa.Boolean(), nullable=False),
+        sa.Column("drifted", sa.Boolean(), nullable=False),
+        sa.Column("drift_run_id", sa.Integer(), nullable=True),
+        sa.Column("next_check_at", sa.Double(), nullable=False),
+        sa.Column("check_failures", sa.Integer(), nullable=False),
+        sa.Column("outputs_version", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
             ["project_id"], ["projects.id"], name=op.f("fk_stacks_project_id"), ondelete="CASCADE"
         ),
@@ -159,6 +185,17 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_stacks_backend_location"), "stacks", ["backend_location"], unique=False)
     op.create_index(op.f("ix_stacks_project_id"), "stacks", ["project_id"], unique=False)
+    op.create_index(
+        "ix_stacks_project_id_next_check_at", "stacks", ["project_id", "next_check_at"], unique=False
+    )
+    op.create_index(
+        "ix_stacks_unread_outputs",
+        "stacks",
+        ["id"],
+        unique=False,
+        sqlite_where=sa.text("outputs_version != state_version"),
+        postgresql_where=sa.text("outputs_version != state_version"),
+    )
     op.create_table(
         "tokens",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -258,6 +295,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("stack_id", "name", name=op.f("pk_dependencies")),
     )
+    op.create_index(op.f("ix_dependencies_name"), "dependencies", ["name"], unique=False)
     op.create_table(
         "former_names",
         sa.Column("project_id", sa.Integer(), nullable=False),
@@ -314,6 +352,22 @@ def upgrade() -> None:
     op.create_index(op.f("ix_grants_trust_id"), "grants", ["trust_id"], unique=False)
     op.create_index(op.f("ix_grants_user_id"), "grants", ["user_id"], unique=False)
     op.create_table(
+        "notifications",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("receiver_id", sa.Integer(), nullable=False),
+        sa.Column("message_id", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["receiver_id"], ["receivers.id"], name=op.f("fk_notifications_receiver_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_notifications")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_notifications_receiver_id"), "notifications", ["receiver_id"], unique=False)
+    op.create_table(
         "rescued_states",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("stack_id", sa.Integer(), nullable=False),
@@ -345,6 +399,8 @@ def upgrade() -> None:
         sa.Column("authors", sa.JSON(), nullable=False),
         sa.Column("starter_id", sa.Integer(), nullable=True),
         sa.Column("trigger", sa.Text(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=True),
+        sa.Column("upstream", sa.JSON(), nullable=True),
         sa.Column("ref", sa.Text(), nullable=False),
         sa.Column("repair", sa.JSON(), nullable=True),
         sa.Column("attempts", sa.Integer(), nullable=False),
@@ -457,6 +513,15 @@ def upgrade() -> None:
         unique=True,
         sqlite_where=sa.text("ended_at IS NULL"),
         postgresql_where=sa.text("ended_at IS NULL"),
+    )
+    op.create_table(
+        "unheard_events",
+        sa.Column("event_id", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["event_id"], ["events.id"], name=op.f("fk_unheard_events_event_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("event_id", name=op.f("pk_unheard_events")),
     )
     # Lower ids are left to projects that bring theirs from GitLab.
     if op.get_context().dialect.name == "sqlite":

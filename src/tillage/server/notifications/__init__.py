@@ -1,0 +1,1 @@
+"""Tells webhooks and Slack of runs that wait, fail or find drift."""
