@@ -1,4 +1,4 @@
-"""Real git servers on loopback: `git http-backend` behind TLS, sshd and Gitea; and a proxy."""
+"""Real git servers on loopback: `git http-backend` behind TLS, and sshd; and a proxy."""
 
 import base64
 import contextlib
@@ -9,12 +9,9 @@ import signal
 import socket
 import ssl
 import subprocess
-import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-
-import httpx
 
 from tests import programs
 from tests.support import free_port, until
@@ -23,7 +20,7 @@ NAME = "estate.localhost"
 """Another name of the https servers: programs use no proxy for 127.0.0.1."""
 
 
-def _certify(folder):
+def certify(folder):
     key, certificate = folder / "tls.key", folder / "tls.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=test"
     names = ["-addext", f"subjectAltName=IP:127.0.0.1,DNS:{NAME}", "-keyout", key, "-out", certificate]
@@ -37,7 +34,7 @@ def https_server(folder, root, token, pages=None, seen=None):
 
     `pages` are further answers by path, as `(body, header lines)`. `seen` collects the credentials shown.
     """
-    key, certificate = _certify(folder)
+    key, certificate = certify(folder)
 
     class Backend(BaseHTTPRequestHandler):
         def answer(self):
@@ -147,52 +144,6 @@ def proxy_server(*ports):
             yield f"127.0.0.1:{server.server_port}", tunnels
         finally:
             server.shutdown()
-
-
-@contextlib.contextmanager
-def gitea_server():
-    """Gitea with LFS, and the user `adm`.
-
-    Yields its https URL, its ssh URL, the user's token and its CA's file.
-    """
-    web, ssh = free_port(), free_port()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        key, certificate = _certify(folder)
-        (folder / "app.ini").write_text(
-            f"WORK_PATH = {folder}\n[server]\nPROTOCOL = https\nCERT_FILE = {certificate}\nKEY_FILE = {key}\n"
-            f"HTTP_ADDR = 127.0.0.1\nHTTP_PORT = {web}\nROOT_URL = https://127.0.0.1:{web}/\n"
-            f"START_SSH_SERVER = true\nSSH_LISTEN_HOST = 127.0.0.1\nSSH_PORT = {ssh}\n"
-            f"BUILTIN_SSH_SERVER_USER = git\nSSH_SERVER_HOST_KEYS = {key}\n"
-            "LFS_START_SERVER = true\nOFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\n"
-            "[security]\nINSTALL_LOCK = true\n"
-            "[cron.update_checker]\nENABLED = false\n[actions]\nENABLED = false\n"
-        )
-        options = {"cwd": folder, "env": {"PATH": os.environ["PATH"], "HOME": name, "USER": "git"}}
-        if os.getuid() == 0:  # which Gitea refuses
-            options |= {"user": 65534, "group": 65534, "extra_groups": []}
-            for path in (folder, *folder.iterdir()):
-                os.chown(path, 65534, 65534)
-        gitea = [programs.GITEA, "-c", folder / "app.ini"]
-        create = "admin user create --username adm --random-password --email adm@example.invalid"
-        subprocess.check_output([*gitea, "migrate"], **options)
-        said = subprocess.check_output(
-            [*gitea, *create.split(), "--must-change-password=false", "--access-token"], text=True, **options
-        )
-        token = next(line.split()[-1] for line in said.splitlines() if "Access token" in line)
-        url = f"https://127.0.0.1:{web}"
-
-        def ready():
-            assert server.poll() is None, "Gitea did not start"
-            with contextlib.suppress(httpx.TransportError):
-                return httpx.get(f"{url}/api/healthz", verify=False).is_success
-
-        with subprocess.Popen([*gitea, "web"], **options) as server:
-            try:
-                until(ready)
-                yield url, f"ssh://git@127.0.0.1:{ssh}", token, certificate
-            finally:
-                server.kill()
 
 
 def _privilege_separation(folder):

@@ -11,7 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.server.remotes import NAME, gitea_server, https_server, proxy_server, ssh_credential, ssh_server
+from tests.gitea import gitea_server
+from tests.server.remotes import NAME, https_server, proxy_server, ssh_credential, ssh_server
 from tests.support import commit, git, write
 from tillage.runner import archive
 from tillage.secrets.hosts import Keyring, Login
@@ -112,7 +113,8 @@ def test_lfs_files_come_from_gitea_over_https_and_ssh(tmp_path, check_out, monke
     git(top, "lfs", "install", "--local")
     commit(top, {"app/big.bin": b"\0big" * 1000})
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
-    with gitea_server() as (url, ssh, token, certificate):
+    with gitea_server(secure=True) as gitea:
+        url, ssh, token, certificate = gitea.url, gitea.ssh, gitea.admin.token, gitea.certificate
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         remote, created = f"{url}/adm/top.git", {"name": "top", "private": True}
         httpx.post(f"{url}/api/v1/user/repos", json=created, auth=("adm", token)).raise_for_status()
