@@ -41,6 +41,8 @@ class Job(_Message):
     time_limit: float = Field(description="Seconds after which the job is to be stopped")
     repair: Repair | None = Field(description="What an apply job does in place of applying a plan")
     has_source: bool
+    unreviewed: bool = Field(default=False, description="It plans a pull request's code")
+    keeps_plan: bool = Field(default=True, description="False if its plan can never be applied")
     stack_id: int
     stack: str
     path: str = Field(description="The stack's folder in the repository; `.` for its root")
