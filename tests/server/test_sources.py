@@ -16,6 +16,7 @@ from tests.server.remotes import NAME, https_server, proxy_server, ssh_credentia
 from tests.support import commit, git, write
 from tillage.runner import archive
 from tillage.secrets.hosts import Keyring, Login
+from tillage.server.forges.clients import Forges
 from tillage.server.projects import lfs
 from tillage.server.projects.git import Git, Repository
 from tillage.server.projects.mirrors import Mirrors
@@ -29,7 +30,7 @@ LFS = {".gitattributes": "*.bin filter=lfs -text\n"}
 def check_out(tmp_path, monkeypatch):
     """Returns the folder that a runner would have, and why each hollow path is so."""
     monkeypatch.delenv("GIT_SSL_CAINFO", raising=False)
-    mirrors = Mirrors(tmp_path / "mirrors", 30)
+    mirrors = Mirrors(tmp_path / "mirrors", 30, Forges())
 
     def check_out(url, token=None, credentials=None):
         remote, folder, causes = Remote(str(url), "main", token), Path(tempfile.mkdtemp(dir=tmp_path)), {}

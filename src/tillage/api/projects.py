@@ -8,13 +8,21 @@ from pydantic import Field
 from tillage.api.model import Name, Request, Response
 
 Approval = Literal["manual", "auto", "never"]
+Forge = Literal["github", "gitlab", "gitea"]
 _Interval = Annotated[float, Field(ge=0.1, le=31 * 86400, description="Seconds between polls")]
 _DriftInterval = Annotated[
     float, Field(ge=0, le=366 * 86400, description="Seconds between a stack's checks for drift; 0 is off")
 ]
 _Limit = Annotated[float, Field(ge=1, le=7 * 86400, description="Seconds after which a job is stopped")]
 _Repo = Annotated[str, Field(min_length=1, max_length=2000)]
-_ForgeToken = Annotated[str, Field(max_length=4000, pattern=r"^[!-~]+$")]
+_ForgeToken = Annotated[
+    str,
+    Field(
+        max_length=8000,
+        pattern=r"^([!-~]+|-----BEGIN [ -~\r\n]+)$",
+        description="Or a GitHub App's private key",
+    ),
+]
 _Keep = Annotated[
     int, Field(ge=0, le=10**6, description="A version stays if either limit keeps it; 0 is unset")
 ]
@@ -22,7 +30,15 @@ _Keep = Annotated[
 MAX_GIVEN_ID = 10**9
 
 
-class NewProject(Request):
+class _ForgeSettings(Request):
+    forge: Forge | Literal["none"] | None = Field(default=None, description="Where to plan pull requests")
+    forge_url: _Repo | None = Field(default=None, description="Its address, if the repository's does not say")
+    forge_app: Name | None = Field(default=None, description="The id of a GitHub App")
+    forge_token: _ForgeToken | None = Field(default=None, repr=False)
+    apply_before_merge: bool | None = None
+
+
+class NewProject(_ForgeSettings):
     name: Name
     id: int | None = Field(default=None, ge=1, le=MAX_GIVEN_ID, description="The id it had in GitLab")
     repo: _Repo | None = None
@@ -35,10 +51,9 @@ class NewProject(Request):
     keep_versions: _Keep = 0
     keep_days: _Keep = 0
     drift_interval: _DriftInterval | None = None
-    forge_token: _ForgeToken | None = Field(default=None, repr=False)
 
 
-class ProjectChange(Request):
+class ProjectChange(_ForgeSettings):
     """Null leaves a setting as it is."""
 
     repo: _Repo | None = None
@@ -51,7 +66,6 @@ class ProjectChange(Request):
     keep_versions: _Keep | None = None
     keep_days: _Keep | None = None
     drift_interval: _DriftInterval | None = None
-    forge_token: _ForgeToken | None = Field(default=None, repr=False)
 
 
 class Project(Response):
@@ -67,6 +81,20 @@ class Project(Response):
     keep_versions: int
     keep_days: int
     drift_interval: float
+    forge: Forge | None
+    forge_url: str | None
+    forge_app: str | None
+    apply_before_merge: bool
     commit: str | None = Field(description="The newest commit that was read without error")
     polled_at: datetime | None
     error: str | None = Field(description="Why the last poll failed")
+    forge_error: str | None = Field(description="Why it could not read the pull requests")
+
+
+class Checked(Response):
+    problems: tuple[str, ...]
+
+
+class Webhook(Response):
+    url: str
+    secret: str

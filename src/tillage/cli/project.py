@@ -40,6 +40,16 @@ def _settings(command: Callable[..., None]) -> Callable[..., None]:
             "--drift-interval", type=_drift_interval, metavar="TIME|off", help="Between checks. At first: 1h."
         ),
         click.option("--interval", type=duration, metavar="TIME", help="Between polls. At first: 30s."),
+        click.option(
+            "--apply-before-merge/--apply-after-merge", default=None, help="Whether `!apply` is allowed."
+        ),
+        click.option("--forge-app", metavar="ID", help="A GitHub App, whose private key is the token."),
+        click.option("--forge-url", metavar="URL", help="If the repository's URL does not say where it is."),
+        click.option(
+            "--forge",
+            type=click.Choice(["github", "gitlab", "gitea", "none"]),
+            help="Plan its pull requests.",
+        ),
         click.option("--branch", help="At first: HEAD, the repository's default branch."),
         click.option(
             "--repo", type=_repository, metavar="URL", help="https, ssh, file, or a path on the server."
@@ -88,7 +98,7 @@ def list_projects(as_json: bool) -> None:
             "repository": each.repo,
             "commit": (each.commit or "")[:8],
             "approve": each.approve,
-            "error": (each.error or "").partition("\n")[0],
+            "error": (each.error or each.forge_error or "").partition("\n")[0],
         },
     )
 
@@ -105,12 +115,31 @@ def show(name: str, as_json: bool) -> None:
 @click.argument("name")
 @json_option
 def poll(name: str, as_json: bool) -> None:
-    """Read the branch now, and queue the runs that its new commits call for."""
+    """Read the branch and its pull requests now, and queue the runs that they call for."""
     polled = client().poll(name)
-    if as_json or polled.error is None:
+    error = polled.error or polled.forge_error
+    if as_json or error is None:
         _print(polled, as_json)
-    if polled.error is not None:
-        raise TillageError(f"{polled.name}: {polled.error}")
+    if error is not None:
+        raise TillageError(f"{polled.name}: {error}")
+
+
+@project.command()
+@click.argument("name")
+def check(name: str) -> None:
+    """Say what is wrong with the connection to the repository and its forge."""
+    if problems := client().check_project(name):
+        raise TillageError("\n".join(f"{name}: {problem}" for problem in problems))
+    say(f"{name}: the connection works.")
+
+
+@project.command()
+@click.argument("name")
+@json_option
+def webhook(name: str, as_json: bool) -> None:
+    """Make a secret for the forge's webhook, in place of any before."""
+    made = client().new_webhook(name)
+    print_one(made, as_json, {"URL": made.url, "Secret": made.secret})
 
 
 @project.command()
@@ -126,6 +155,9 @@ def _print(shown: "Project", as_json: bool) -> None:
         "Project": f"{shown.name} (id {shown.id})",
         "Repository": shown.repo,
         "Branch": shown.repo and (shown.branch or "the repository's default"),
+        "Forge": " ".join(filter(None, (shown.forge, shown.forge_url))) or None,
+        "App": shown.forge_app,
+        "Applies": "also before a merge" if shown.apply_before_merge else None,
         "Interval": shown.repo and f"{shown.interval:g}s",
         "Drift interval": shown.repo and (f"{shown.drift_interval:g}s" if shown.drift_interval else "off"),
         "Approve": shown.approve,
@@ -136,5 +168,6 @@ def _print(shown: "Project", as_json: bool) -> None:
         "Commit": shown.commit,
         "Polled": shown.polled_at,
         "Error": shown.error,
+        "Forge error": shown.forge_error,
     }
     print_one(shown, as_json, fields)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, Self
 
 from tillage.api.model import Page
-from tillage.api.projects import Approval, Project
+from tillage.api.projects import Approval, Checked, Forge, Project, Webhook
 from tillage.api.runs import MOVING, Log, Run, RunDetail, Status
 from tillage.api.stacks import Stack
 from tillage.client.access import AccessCalls
@@ -54,7 +54,11 @@ class Client(StateCalls, AccessCalls, CredentialCalls, NotificationCalls, Operat
         keep_days: int = 0,
         drift_interval: float | None = None,
         id: int | None = None,
+        forge: Forge | Literal["none"] | None = None,
+        forge_url: str | None = None,
+        forge_app: str | None = None,
         forge_token: str | None = None,
+        apply_before_merge: bool | None = None,
     ) -> Project:
         body = {"name": name, "repo": repo, "branch": branch, "interval": interval, "approve": approve}
         body |= {
@@ -64,6 +68,10 @@ class Client(StateCalls, AccessCalls, CredentialCalls, NotificationCalls, Operat
             "keep_versions": keep_versions,
             "keep_days": keep_days,
             "drift_interval": drift_interval,
+            "forge": forge,
+            "forge_url": forge_url,
+            "forge_app": forge_app,
+            "apply_before_merge": apply_before_merge,
         }
         return self._server.ask(
             Project, "POST", "/projects", json={**body, "id": id, "forge_token": forge_token}
@@ -83,7 +91,11 @@ class Client(StateCalls, AccessCalls, CredentialCalls, NotificationCalls, Operat
         keep_versions: int | None = None,
         keep_days: int | None = None,
         drift_interval: float | None = None,
+        forge: Forge | Literal["none"] | None = None,
+        forge_url: str | None = None,
+        forge_app: str | None = None,
         forge_token: str | None = None,
+        apply_before_merge: bool | None = None,
     ) -> Project:
         """None leaves a setting as it is."""
         body = {"repo": repo, "branch": branch, "interval": interval, "approve": approve}
@@ -94,6 +106,10 @@ class Client(StateCalls, AccessCalls, CredentialCalls, NotificationCalls, Operat
             "keep_versions": keep_versions,
             "keep_days": keep_days,
             "drift_interval": drift_interval,
+            "forge": forge,
+            "forge_url": forge_url,
+            "forge_app": forge_app,
+            "apply_before_merge": apply_before_merge,
         }
         return self._server.ask(
             Project, "PATCH", project_path(project), json={**body, "forge_token": forge_token}
@@ -108,6 +124,14 @@ class Client(StateCalls, AccessCalls, CredentialCalls, NotificationCalls, Operat
     def poll(self, project: str | int) -> Project:
         """Read the branch now. On return its runs are queued, or the project's `error` says why not."""
         return self._server.ask(Project, "POST", f"{project_path(project)}/poll", patient=True)
+
+    def check_project(self, project: str | int) -> tuple[str, ...]:
+        """What is wrong with its connection to its repository and forge."""
+        return self._server.ask(Checked, "POST", f"{project_path(project)}/check", patient=True).problems
+
+    def new_webhook(self, project: str | int) -> Webhook:
+        """Deliveries signed with the secret before are refused from now on."""
+        return self._server.ask(Webhook, "POST", f"{project_path(project)}/webhook")
 
     def delete_project(self, project: str | int) -> None:
         self._server.send("DELETE", project_path(project))

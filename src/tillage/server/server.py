@@ -21,6 +21,7 @@ from tillage.server.credentials.identity import Issuer
 from tillage.server.credentials.loans import Loans
 from tillage.server.db.database import connect
 from tillage.server.db.startup import open_database
+from tillage.server.forges.clients import Forges
 from tillage.server.keys import routes as key_routes
 from tillage.server.keys.service import MasterKeys
 from tillage.server.listener import Http, Listener
@@ -33,6 +34,11 @@ from tillage.server.projects import routes as project_routes
 from tillage.server.projects.mirrors import Mirrors
 from tillage.server.projects.poller import Poller
 from tillage.server.projects.service import Projects
+from tillage.server.pulls import reporting
+from tillage.server.pulls import routes as pull_routes
+from tillage.server.pulls.publisher import Publisher
+from tillage.server.pulls.service import Connections
+from tillage.server.pulls.watcher import Watcher
 from tillage.server.reconcile.loop import Reconciler
 from tillage.server.rules import routes as rule_routes
 from tillage.server.rules.service import ProjectRules
@@ -60,15 +66,18 @@ class Server:
             opened.callback(engine.dispose)
             self.db = db = open_database(engine, settings.key_source(folder))
             self._opened = opened.pop_all()
-        self._mirrors = Mirrors(folder / "mirrors", settings.git_timeout_seconds)
-        self._poller = Poller(db, self._mirrors)
+        self._forges = Forges()
+        self._opened.callback(self._forges.close)
+        self._mirrors = Mirrors(folder / "mirrors", settings.git_timeout_seconds, self._forges)
+        self._poller = Poller(db, self._mirrors, Watcher(db, self._mirrors, self._forges))
+        self._publisher = Publisher(db, self._forges)
         self.tokens = Tokens(db)
         self._issuer = Issuer(db)
         self.loans = Loans(db, self._issuer)
         self.jobs = Jobs(db, self._mirrors, self.loans, settings.lease_seconds)
         runs, audit = Runs(db), Audit(db)
         metrics = Metrics(db)
-        self.reconciler = Reconciler(db, [messages.hear, metrics.hear])
+        self.reconciler = Reconciler(db, [reporting.hear, messages.hear, metrics.hear])
         self.courier = Courier(db)
         self.app = create_app(
             self.tokens,
@@ -78,6 +87,7 @@ class Server:
                 job_routes.routes(db, self.jobs),
                 run_routes.routes(db.news, runs),
                 project_routes.routes(Projects(db, self._poller)),
+                pull_routes.routes(Connections(db, self._poller, self._forges)),
                 stack_routes.routes(Stacks(db)),
                 state_routes.routes(db),
                 access_routes.routes(self.tokens, People(db), Grants(db)),
@@ -107,6 +117,7 @@ class Server:
             "history": lambda: upkeep.tend_history(self.db, self._settings.undo_days, self._stop),
             "loans": lambda: upkeep.tend_loans(self.loans, self._stop),
             "reconciler": self.reconciler.run,
+            "publisher": self._publisher.run,
             "courier": self.courier.run,
             "sweeper": lambda: upkeep.sweep_blobs(self.db, self._stop),
         }
@@ -131,6 +142,7 @@ class Server:
         self._stop.set()
         self.reconciler.stop()
         self.courier.stop()
+        self._publisher.stop()
         self._mirrors.close()
         self.db.news.close()
         if self._http is not None:

@@ -20,6 +20,7 @@ from tillage.server.audit.service import Audit
 PUBLIC = frozenset(
     {"/healthz", "/api/v1/exchange", "/.well-known/openid-configuration", "/.well-known/jwks.json"}
 )
+_WEBHOOK = re.compile(r"/hooks/[0-9]+")  # signed, in place of a token
 _STATE = re.compile(r"/api/v4/.*|/api/v1/stacks/\d+/state(/outputs)?")
 
 
@@ -34,7 +35,8 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["user"] = Actor("unknown", address=(scope.get("client") or ("",))[0])
-        app = self._app if scope["path"] in PUBLIC else await self._admit(scope)
+        public = scope["path"] in PUBLIC or _WEBHOOK.fullmatch(scope["path"])
+        app = self._app if public else await self._admit(scope)
         await app(scope, receive, send)
 
     async def _admit(self, scope: Scope) -> ASGIApp:

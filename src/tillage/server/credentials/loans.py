@@ -17,6 +17,7 @@ import sqlalchemy as sa
 import structlog
 
 from tillage.api import credentials as api
+from tillage.api.credentials import Phase
 from tillage.api.tokens import Role
 from tillage.engine.inputs import Input, Kind
 from tillage.errors import TillageError
@@ -71,11 +72,12 @@ class Loans:
 
     def to_job(self, run: Run, lease: Lease) -> api.Loan:
         project, bearer = self._bearer(run, lease)
-        kinds: tuple[Kind, ...] = (*FOR_THE_ENGINE, "fetch") if bearer.phase == "plan" else FOR_THE_ENGINE
+        kinds: tuple[Kind, ...] = (*FOR_THE_ENGINE, "fetch") if bearer.phase != "apply" else FOR_THE_ENGINE
         seconds = project.time_limit(lease.phase)
-        inputs, loan_id = self._gather(
-            bearer, kinds, seconds, saves_plan=run.repair is None, lease_id=lease.id
-        )
+        saved: Phase | None = "plan" if run.pull_id is None else "unreviewed"
+        if run.repair is not None or not (lease.keeps_plan or lease.phase == "apply"):
+            saved = None
+        inputs, loan_id = self._gather(bearer, kinds, seconds, saved_in=saved, lease_id=lease.id)
         with self._db.read() as tx:
             return _view(tx, project, bearer.stack, inputs, loan_id, None)
 
@@ -83,7 +85,7 @@ class Loans:
         """By host, what the server may use for a run's submodules."""
         project, bearer = self._bearer(run, lease)
         inputs, _ = self._gather(
-            bearer, ["fetch"], project.time_limit("plan"), saves_plan=False, lease_id=lease.id
+            bearer, ["fetch"], project.time_limit("plan"), saved_in=None, lease_id=lease.id
         )
         return {each.name: each.value or "" for each in inputs}
 
@@ -105,7 +107,9 @@ class Loans:
         bearer = Bearer(project.name, project.id, wanted.stack, wanted.phase, "ci" if by_ci else "exec")
         kinds = FOR_THE_BACKEND if wanted.only_backend else FOR_THE_ENGINE
         seconds = project.time_limit("apply" if wanted.phase == "apply" else "plan")
-        inputs, loan_id = self._gather(bearer, kinds, seconds, saves_plan=saves_plan, token_id=actor.token_id)
+        inputs, loan_id = self._gather(
+            bearer, kinds, seconds, saved_in="plan" if saves_plan else None, token_id=actor.token_id
+        )
         with self._db.read() as tx:
             return _view(tx, project, wanted.stack, inputs, loan_id, key)
 
@@ -154,7 +158,9 @@ class Loans:
     def _bearer(self, run: Run, lease: Lease) -> tuple[Project, Bearer]:
         with self._db.read() as tx:
             project, stack = tx.get(Project, run.project_id), tx.get(Stack, run.stack_id)
-        phase = "plan" if run.repair else lease.phase
+        phase: Phase = "plan" if run.repair else lease.phase
+        if run.pull_id is not None and phase == "plan":
+            phase = "unreviewed"
         return project, Bearer(
             project.name, project.id, stack.name, phase, run.trigger, run.ref, run.commit, run.id
         )
@@ -165,9 +171,10 @@ class Loans:
         kinds: Collection[Kind],
         seconds: float,
         *,
-        saves_plan: bool,
+        saved_in: Phase | None,
         **holder: int | None,
     ) -> tuple[list[Input], int | None]:
+        """`saved_in` is the phase that makes the saved plan, if there is to be one."""
         with self._db.read() as tx:
             defined = tx.all(
                 Variable, variables.c.project_id == bearer.project_id, variables.c.kind.in_(kinds)
@@ -175,11 +182,9 @@ class Loans:
             mine = chosen(defined, bearer.stack, bearer.phase)
             values = {slot: blobs.get_text(tx, each.blob) for slot, each in mine.items()}
             connect = vaults.connector(tx, bearer.project_id) if any(v.vault for v in mine.values()) else None
-        other = (
-            chosen(defined, bearer.stack, "apply" if bearer.phase == "plan" else "plan")
-            if saves_plan
-            else mine
-        )
+        other = mine
+        if saved_in is not None:
+            other = chosen(defined, bearer.stack, saved_in if bearer.phase == "apply" else "apply")
         sign: Callable[[str, float], str] = functools.partial(self._issuer.token, bearer)
         inputs = [
             Input("terraform", name, None, fleeting=True)
@@ -196,7 +201,7 @@ class Loans:
                     value, expires = sign(each.identity, seconds + GRACE_SECONDS), True
                 elif each.vault and visit:
                     value, expires = (secret := _read(visit, each)).value, secret.expires
-                fleeting = saves_plan and (expires or other.get(slot) != each)
+                fleeting = saved_in is not None and (expires or other.get(slot) != each)
                 inputs.append(Input(each.kind, each.name, value, each.secret or expires, fleeting))
             if not visit or visit.due is None:
                 return inputs, None

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from tillage.api.jobs import EngineVersion, Repair
 from tillage.api.stacks import Code, Lock
 from tillage.engine.changes import Counts
+from tillage.server.forges.forge import Pull
 
 metadata = sa.MetaData(
     naming_convention={
@@ -104,6 +105,11 @@ projects = _numbered(
     _required("subject", sa.Text, ""),
     sa.Column("polled_at", sa.Double),
     _required("next_poll_at", sa.Double, 0),
+    sa.Column("forge", sa.Text),
+    sa.Column("forge_url", sa.Text),
+    sa.Column("forge_app", sa.Text),
+    _required("apply_before_merge", sa.Boolean, False),
+    _required("heard_at", sa.Double, 0),
 )
 
 users = _numbered("users", *_unique_name(), _required("emails", _Json(tuple[str, ...])))
@@ -269,6 +275,43 @@ broken_locks = _numbered(
     _required("broken_at", sa.Double),
 )
 
+pulls = _numbered(
+    "pulls",
+    _owner("project"),
+    _required("number", sa.Integer),
+    _required("state", sa.Text),
+    _required("seen", _Json(Pull)),
+    _required("changed_at", sa.Double),
+    sa.Column("trusted_head", sa.Text),
+    sa.Column("planned_head", sa.Text),
+    _required("base", sa.Text, ""),
+    sa.Column("problem", sa.Text),
+    _required("run_ids", _Json(tuple[int, ...]), ()),
+    _required("removed", _Json(tuple[str, ...]), ()),
+    _required("following", sa.Boolean, False),
+    _required("revision", sa.Integer, 0),
+    sa.Column("due_at", sa.Double, index=True),
+    _required("busy_until", sa.Double, 0),
+    _required("failures", sa.Integer, 0),
+    sa.Column("trouble", sa.Text),
+    sa.Column("comment_id", sa.BigInteger),
+    sa.Column("comment_digest", sa.Text),
+    sa.Column("status_digest", sa.Text),
+    sa.UniqueConstraint("project_id", "number"),
+    sa.Index("ix_pulls_project_id_state", "project_id", "state"),
+    sa.Index("ix_pulls_project_id_following", "project_id", "following"),
+)
+
+pull_commands = _numbered(
+    "pull_commands",
+    _owner("pull"),
+    _required("comment_id", sa.BigInteger),
+    _required("login", sa.Text),
+    _required("from_writer", sa.Boolean),
+    sa.Column("reply", sa.Text),
+    sa.UniqueConstraint("pull_id", "comment_id"),
+)
+
 runs = _numbered(
     "runs",
     _owner("project"),
@@ -283,7 +326,8 @@ runs = _numbered(
     _required("authors", _Json(tuple[str, ...])),
     sa.Column("starter_id", sa.Integer),
     _required("trigger", sa.Text),
-    sa.Column("pull_id", sa.Integer),
+    sa.Column("pull_id", sa.Integer, index=True),
+    sa.Column("base", sa.Text),
     sa.Column("upstream", _Json(dict[int, int])),
     _required("ref", sa.Text),
     sa.Column("repair", _Json(Repair)),
@@ -307,6 +351,7 @@ leases = _numbered(
     _owner("run"),
     _owner("stack"),
     _required("phase", sa.Text),
+    _required("keeps_plan", sa.Boolean),
     _required("runner", sa.Text),
     sa.Column("digest", sa.Text, nullable=False, unique=True),
     sa.Column("state_digest", sa.Text, nullable=False, unique=True),

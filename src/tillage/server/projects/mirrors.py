@@ -2,18 +2,24 @@
 
 import contextlib
 import re
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 from urllib.parse import urlsplit
 
+from tillage.errors import TillageError
 from tillage.secrets.hosts import Keyring, Login
+from tillage.server.forges.clients import Forges
+from tillage.server.forges.forge import ForgeError, Settings
 from tillage.server.projects.checkout import Checkouts
 from tillage.server.projects.git import Git, Repository
 from tillage.server.projects.git import GitError as GitError
 from tillage.server.projects.reach import Reach, short
 from tillage.server.projects.remote import Remote
+
+_CONFLICTS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,9 @@ class Commit:
 
 
 class Mirrors:
-    def __init__(self, folder: Path, timeout: float) -> None:
+    def __init__(self, folder: Path, timeout: float, forges: Forges) -> None:
         self._folder = folder
+        self._forges = forges
         self._git = Git(timeout)
         self._checkouts = Checkouts(self._git)
 
@@ -33,21 +40,60 @@ class Mirrors:
 
     def fetch(self, remote: Remote) -> Commit:
         """Bring the mirror up to date, and return the head of the branch."""
-        ref = self._fetch(remote, f"refs/heads/{remote.branch}" if remote.branch else "HEAD")
-        line = self._read(remote, "rev-list", "-1", "--no-commit-header", "--format=%H %s", ref, "--")
-        commit, _, subject = line.rstrip("\n").partition(" ")
-        return Commit(commit, subject[:200])
+        wanted = f"refs/heads/{remote.branch}" if remote.branch else "HEAD"
+        return self._describe(remote, self._fetch(remote, wanted))
+
+    def obtain(self, remote: Remote, commit: str, ref: str | None = None) -> Commit:
+        """Fetch a commit unless the mirror has it: by a ref that led to it, or else by its id."""
+        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit):
+            raise TillageError(f"{commit[:80]!r} is not the id of a commit")
+        if ref is not None and not self.descends(remote, commit, commit):
+            with contextlib.suppress(GitError):
+                self._fetch(remote, ref)
+        if not self.descends(remote, commit, commit):
+            self._fetch(remote, commit)
+        return self._describe(remote, commit)
+
+    def merged(self, remote: Remote, base: str, head: str) -> str:
+        """The commit or tree that merging gives. The mirror must have both."""
+        if self.descends(remote, base, head):
+            return head
+        merge = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", base, head)
+        with tempfile.TemporaryFile(dir=self._folder) as output:
+            try:
+                self._git.run(self._local(remote), *merge, output=output)
+            except GitError as error:
+                if not output.tell():  # a conflict fails too, but prints a tree and then its paths
+                    cause = str(error).rpartition("failed: ")[2][:300]
+                    raise TillageError(
+                        f"cannot merge it (Tillage needs git 2.38 or later): {cause}"
+                    ) from None
+                conflict = True
+            else:
+                conflict = False
+            output.seek(0)
+            tree, *paths = filter(None, output.read().decode(errors="replace").split("\0"))
+        if conflict:
+            more = [f"and {len(paths) - _CONFLICTS_NAMED} more"] if len(paths) > _CONFLICTS_NAMED else []
+            heading = "It conflicts with the tracked branch. Resolve the conflicts in:"
+            raise TillageError("\n".join([heading, *paths[:_CONFLICTS_NAMED], *more]))
+        return tree
+
+    def forget(self, remote: Remote, ref: str) -> None:
+        """Let git collect what only this ref of the repository led to."""
+        self._git.succeeds(self._local(remote), "update-ref", "-d", _own(ref))
 
     def ref(self, remote: Remote) -> str:
         """The full name of the tracked branch, which a run's identity carries."""
         if remote.branch:
             return f"refs/heads/{remote.branch}"
-        listing = self._read(remote, "ls-remote", "--symref", "--", remote.url, "HEAD")
+        asked = ("ls-remote", "--symref", "--", remote.url, "HEAD")
+        listing = self._git.run(self._repository(remote), *asked).decode(errors="replace")
         return found[1] if (found := re.search(r"^ref: (\S+)\tHEAD$", listing, re.MULTILINE)) else "HEAD"
 
     def descends(self, remote: Remote, old: str, new: str) -> bool:
         """False after a force push, and when the old commit is gone."""
-        return self._git.succeeds(self._repository(remote), "merge-base", "--is-ancestor", old, new)
+        return self._git.succeeds(self._local(remote), "merge-base", "--is-ancestor", old, new)
 
     def authors(self, remote: Remote, old: str | None, new: str) -> frozenset[str]:
         """Who wrote the commits since `old`, or else the last one. To merge a change is not to write it."""
@@ -60,7 +106,10 @@ class Mirrors:
 
         `credentials` are the stack's `fetch` values by host, for submodules and LFS files.
         """
-        repository = self._repository(remote)
+        try:
+            repository = self._repository(remote)
+        except ForgeError:  # the mirror may have all that the run needs
+            repository = self._local(remote)
         reach = Reach(repository, Keyring.parse(credentials))
         with contextlib.suppress(GitError, FileNotFoundError):
             return self._checkouts.archive(reach, commit)
@@ -74,16 +123,30 @@ class Mirrors:
         self._git.close()
 
     def _repository(self, remote: Remote) -> Repository:
-        login = None
-        if remote.token and remote.url.startswith(("https://", "http://")):
+        if not (remote.token and remote.url.startswith(("https://", "http://"))):
+            return self._local(remote)
+        if isinstance(remote.token, Settings):
+            login = Login("x-access-token", self._forges.of(remote.token).git_token())
+        else:
             login = Login(urlsplit(remote.url).username or "oauth2", remote.token)
         return Repository(self.path(remote), remote.url, login, as_server=True)
 
+    def _local(self, remote: Remote) -> Repository:
+        return Repository(self.path(remote), remote.url, None, as_server=True)
+
+    def _describe(self, remote: Remote, ref: str) -> Commit:
+        line = self._read(remote, "rev-list", "-1", "--no-commit-header", "--format=%H %s", ref, "--")
+        commit, _, subject = line.rstrip("\n").partition(" ")
+        return Commit(commit, subject[:200])
+
     def _fetch(self, remote: Remote, wanted: str) -> str:
-        # Hashed, so that a branch `a` can give way to a branch `a/b`.
-        ref = f"refs/tillage/{short(wanted)}"
-        self._git.fetch(self._repository(remote), wanted, ref)
-        return ref
+        self._git.fetch(self._repository(remote), wanted, _own(wanted))
+        return _own(wanted)
 
     def _read(self, remote: Remote, *args: str) -> str:
-        return self._git.run(self._repository(remote), *args).decode(errors="replace")
+        return self._git.run(self._local(remote), *args).decode(errors="replace")
+
+
+def _own(ref: str) -> str:
+    # Hashed, so that a branch `a` can give way to a branch `a/b`.
+    return f"refs/tillage/{short(ref)}"

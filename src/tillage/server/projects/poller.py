@@ -3,26 +3,21 @@
 import threading
 import time
 from dataclasses import dataclass
-from urllib.parse import quote
 
 import sqlalchemy as sa
 import structlog
 
-from tillage.api.stacks import Code
 from tillage.errors import TillageError
-from tillage.hcl.affected import affected, changed_paths
-from tillage.hcl.remote_state import link
-from tillage.hcl.stacks import surveyed_stacks
-from tillage.hcl.survey import Survey
-from tillage.hcl.tree import GitTree
 from tillage.server.db import blobs
 from tillage.server.db.database import Database
 from tillage.server.db.news import RECHECK_SECONDS
 from tillage.server.db.tables import projects
 from tillage.server.errors import NotFoundError
+from tillage.server.projects import reading
 from tillage.server.projects.mirrors import Commit, Mirrors
 from tillage.server.projects.records import Project, lock_project, remote_of
 from tillage.server.projects.remote import Remote
+from tillage.server.pulls.watcher import Watcher
 from tillage.server.stacks.sync import sync
 
 POLL_TOPIC = "poll"
@@ -33,13 +28,13 @@ _log = structlog.get_logger()
 class _Reading:
     commit: Commit
     ref: str
-    stacks: dict[str, Code]
-    affected: frozenset[str]
+    contents: reading.Contents
     authors: frozenset[str]
 
 
 class Poller:
-    def __init__(self, db: Database, mirrors: Mirrors) -> None:
+    def __init__(self, db: Database, mirrors: Mirrors, watcher: Watcher) -> None:
+        self._watcher = watcher
         self._db = db
         self._mirrors = mirrors
         self._turns: dict[int, threading.Lock] = {}
@@ -65,10 +60,12 @@ class Poller:
         self._wake.set()
 
     def poll(self, project_id: int) -> None:
-        """Read the head of the branch, and record the runs it calls for or the reason it cannot be read."""
+        """Read the branch and its pull requests. Record the runs they call for, or why that failed."""
         with self._turns.setdefault(project_id, threading.Lock()):
             while not self._stopped and not self._attempt(project_id):
                 pass
+            if not self._stopped:
+                self._watcher.look(project_id, self.server_urls)
 
     def _start_due(self) -> float:
         """Returns the seconds until the next poll is due."""
@@ -112,9 +109,9 @@ class Poller:
             if before is None:
                 raise NotFoundError("the project has been deleted")
             remote = remote_of(tx, before)
-        reading, error = None, None
+        new, error = None, None
         try:
-            reading = self._read(remote, before.commit, self._state_addresses(before))
+            new = self._read(remote, before)
         except TillageError as failure:
             error = str(failure)
         except Exception as failure:
@@ -129,36 +126,17 @@ class Poller:
             project = tx.change(project, polled_at=time.time())
             if blobs.get_text(tx, project.error_blob) != error:
                 blobs.put_text(tx, project.error_blob, error)
-            if reading is not None:
-                project = tx.change(
-                    project, commit=reading.commit.id, ref=reading.ref, subject=reading.commit.subject
-                )
-                sync(tx, project, reading.stacks, reading.affected, reading.authors)
+            if new is not None:
+                project = tx.change(project, commit=new.commit.id, ref=new.ref, subject=new.commit.subject)
+                sync(tx, project, new.contents.stacks, new.contents.affected, new.authors)
         return True
 
-    def _state_addresses(self, project: Project) -> list[str]:
-        names = (project.id, quote(project.name, safe=""))
-        return [
-            f"{url}/api/v4/projects/{name}/terraform/state/" for url in self.server_urls for name in names
-        ]
-
-    def _read(self, remote: Remote, old: str | None, addresses: list[str]) -> _Reading | None:
-        head = self._mirrors.fetch(remote)
+    def _read(self, remote: Remote, project: Project) -> _Reading | None:
+        head, old = self._mirrors.fetch(remote), project.commit
         if head.id == old:
             return None
-        mirror = self._mirrors.path(remote)
-        with GitTree(mirror, head.id) as tree:
-            survey = Survey(tree)
-            linked = link(survey, surveyed_stacks(survey), addresses)
-            found = touched = linked.stacks
-            if old is not None and self._mirrors.descends(remote, old, head.id):
-                with GitTree(mirror, old) as old_tree:
-                    touched = affected(old_tree, tree, changed_paths(mirror, old, head.id))
-        stacks = {stack.name: Code.model_validate(stack, from_attributes=True) for stack in found}
-        stacks |= {
-            name: stacks[name].model_copy(update={"cycle": text}) for name, text in linked.cycles.items()
-        }
-        authors = self._mirrors.authors(remote, old, head.id)
+        since = old if old is not None and self._mirrors.descends(remote, old, head.id) else None
+        contents = reading.read(self._mirrors.path(remote), since, head.id, project, self.server_urls)
         return _Reading(
-            head, self._mirrors.ref(remote), stacks, frozenset(stack.name for stack in touched), authors
+            head, self._mirrors.ref(remote), contents, self._mirrors.authors(remote, old, head.id)
         )

@@ -13,6 +13,7 @@ from tillage.server.db import blobs
 from tillage.server.db.database import Tx
 from tillage.server.db.tables import projects
 from tillage.server.errors import NotFoundError
+from tillage.server.forges.forge import Kind, Settings
 from tillage.server.projects.remote import Remote
 
 _WITH = {
@@ -48,6 +49,12 @@ class Project:
     subject: str
     polled_at: float | None
     next_poll_at: float
+    forge: Kind | None
+    forge_url: str | None
+    forge_app: str | None
+    apply_before_merge: bool
+    heard_at: float
+    """The commands given on its pull requests before this time have been dealt with."""
 
     def time_limit(self, phase: str) -> float:
         return self.apply_seconds if phase == "apply" else self.plan_seconds
@@ -59,6 +66,14 @@ class Project:
     @property
     def error_blob(self) -> str:
         return f"{blob_prefix(self.id)}error"
+
+    @property
+    def forge_error_blob(self) -> str:
+        return f"{blob_prefix(self.id)}forge-error"
+
+    @property
+    def webhook_blob(self) -> str:
+        return f"{blob_prefix(self.id)}webhook-secret"
 
 
 def blob_prefix(project_id: int) -> str:
@@ -101,4 +116,12 @@ def administered(tx: Tx, actor: Actor, name_or_id: str, *, lock: bool = True) ->
 def remote_of(tx: Tx, project: Project) -> Remote:
     if project.repo is None:
         raise UsageError(f"{project.name} has no repository; set one with `tillage project update --repo`")
-    return Remote(project.repo, project.branch, blobs.get_text(tx, project.token_blob))
+    token = forge_of(tx, project) if project.forge_app else blobs.get_text(tx, project.token_blob)
+    return Remote(project.repo, project.branch, token)
+
+
+def forge_of(tx: Tx, project: Project) -> Settings | None:
+    if project.forge is None or project.repo is None:
+        return None
+    token = blobs.get_text(tx, project.token_blob) or ""
+    return Settings(project.forge, project.repo, token, project.forge_url, project.forge_app)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from tillage.errors import UsageError
+from tillage.server.forges.forge import Settings
 
 _SCP_LIKE = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\]):(?![:-])[^@]+")
 _FORGE_TOKEN = re.compile(r"gh[pousr]_|github_pat_|glpat-|[0-9a-f]{40}$")
@@ -16,7 +17,8 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 class Remote:
     url: str
     branch: str | None
-    token: str | None = field(repr=False)
+    token: str | Settings | None = field(repr=False)
+    """Or the GitHub App that issues one."""
 
 
 def check_url(url: str) -> None:

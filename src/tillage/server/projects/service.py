@@ -13,12 +13,15 @@ from tillage.server.db import blobs
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.paging import page
 from tillage.server.db.tables import projects, rescued_states, runs, stacks
+from tillage.server.forges.connect import connect
+from tillage.server.projects import connection
 from tillage.server.projects.poller import POLL_TOPIC, Poller
 from tillage.server.projects.records import (
     Project,
     administered,
     blob_prefix,
     find_project_id,
+    forge_of,
     named_project,
 )
 from tillage.server.projects.remote import check_branch, check_url
@@ -30,6 +33,7 @@ _PLAIN = {
     "interval",
     "approve",
     "separate_approver",
+    "apply_before_merge",
     "keep_versions",
     "keep_days",
     "drift_interval",
@@ -109,6 +113,8 @@ class Projects:
 def _checked(project: Project) -> Project:
     if project.separate_approver and project.approve == "auto":
         raise UsageError("automatic approval has no approver to keep separate; choose one of the two")
+    if project.apply_before_merge and project.approve == "never":
+        raise UsageError("a project that never applies cannot apply before a merge; choose one of the two")
     return project
 
 
@@ -128,16 +134,19 @@ def _connect(tx: Tx, actor: Actor, project: Project, wanted: api.NewProject | ap
         check_branch(branch)
         if repo is None:
             raise UsageError("a branch needs a repository")
-    if wanted.forge_token is not None or (repo != project.repo and project.repo is not None):
-        # A token given for one repository is never sent to the next.
-        blobs.put_text(tx, project.token_blob, wanted.forge_token)
+    project = connection.change(tx, actor, project, wanted, repo)
     if (repo, branch) != (project.repo, project.branch):
         for stack in tx.all(Stack, stacks.c.project_id == project.id):
             queue.supersede(tx, stack, f"{actor.name} changed the project's repository or branch")
         project = tx.change(project, repo=repo, branch=branch, commit=None)
+    if settings := forge_of(tx, project):
+        connect(settings).close()  # refuses what could never work
     tx.news.add(POLL_TOPIC)
     return tx.change(project, next_poll_at=0)
 
 
 def _view(tx: Tx, project: Project) -> api.Project:
-    return api.Project.model_validate({**vars(project), "error": blobs.get_text(tx, project.error_blob)})
+    errors = {"error": project.error_blob, "forge_error": project.forge_error_blob}
+    return api.Project.model_validate(
+        vars(project) | {name: blobs.get_text(tx, errors[name]) for name in errors}
+    )

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO
 
 import sqlalchemy as sa
@@ -75,7 +75,9 @@ class Jobs:
                 transition(tx, run, "canceled", run.canceled_by)
             elif lease.phase == "plan":
                 transition(tx, run, "queued", SERVER, attempts=run.attempts - 1)
-            elif tx.exists(runs.c.stack_id == run.stack_id, runs.c.id > run.id):
+            elif tx.exists(
+                runs.c.stack_id == run.stack_id, runs.c.id > run.id, runs.c.pull_id == run.pull_id
+            ):
                 transition(tx, run, "stale", SERVER, "superseded by a newer run")
             else:
                 record(
@@ -92,8 +94,13 @@ class Jobs:
     def source(self, holder: Holder) -> IO[bytes]:
         with self._db.read() as tx:
             run, lease = _held(tx, holder)
-            remote = remote_of(tx, tx.get(Project, run.project_id))
-        return self._mirrors.archive(remote, run.commit, self._loans.for_fetching(run, lease))
+            project = tx.get(Project, run.project_id)
+            remote = remote_of(tx, project)
+        source = run.commit
+        if run.base is not None:
+            self._mirrors.obtain(remote, run.base, project.ref)
+            source = self._mirrors.merged(remote, run.base, self._mirrors.obtain(remote, source, run.ref).id)
+        return self._mirrors.archive(remote, source, self._loans.for_fetching(run, lease))
 
     def loan(self, holder: Holder) -> Loan:
         with self._db.read() as tx:
@@ -103,17 +110,18 @@ class Jobs:
         return loan.model_copy(update={"rules": loan.rules + rules})
 
     def _branch_rules(self, run: Run) -> Rules:
-        """Those that the runner cannot read: without a folder, a stack runs an old commit, or none."""
+        """Those that the runner cannot read: it has a pull request's code, an orphan's, or none."""
         with self._db.read() as tx:
             project, stack = tx.get(Project, run.project_id), tx.get(Stack, run.stack_id)
-            if stack.active or project.commit is None:
+            if (stack.active and run.pull_id is None) or project.commit is None:
                 return Rules()
             remote = remote_of(tx, project)
         mirror = self._mirrors.path(remote)
         if not (mirror.exists() and self._mirrors.descends(remote, project.commit, project.commit)):
             self._mirrors.fetch(remote)
         with GitTree(mirror, project.commit) as tree:
-            return rules_of(tree, stack.name, stack.code.path if stack.code else stack.name)
+            code = stack.code or (run.code if run.pull_id else None)
+            return rules_of(tree, stack.name, code.path if code else stack.name)
 
     def save_bundle(self, holder: Holder, bundle: blobs.Upload) -> None:
         with self._db.write() as tx:
@@ -196,9 +204,8 @@ class Jobs:
             outcomes.fail(tx, tx.change(run, counts=None), error)
             return None
         if run.status == "queued":
-            run = transition(
-                tx, run, "planning", runner, attempts=run.attempts + 1, upstream=ordering.versions(tx, stack)
-            )
+            upstream = ordering.versions(tx, replace(stack, code=run.code))
+            run = transition(tx, run, "planning", runner, attempts=run.attempts + 1, upstream=upstream)
         elif reason := holds.staleness(run, stack):
             transition(tx, run, "stale", SERVER, reason)
             return None
@@ -212,6 +219,7 @@ class Jobs:
             run_id=run.id,
             stack_id=stack.id,
             phase="plan" if run.status == "planning" else "apply",
+            keeps_plan=run.pull_id is None or project.apply_before_merge,
             runner=runner,
             digest=digest(secret),
             state_digest=digest(state_token),
@@ -226,6 +234,8 @@ class Jobs:
             time_limit=project.time_limit(lease.phase),
             repair=repairs.in_full(tx, run),
             has_source=bool(run.commit),
+            unreviewed=run.pull_id is not None and lease.phase == "plan",
+            keeps_plan=lease.keeps_plan,
             stack_id=stack.id,
             stack=stack.name,
             path=run.code.path,

@@ -1,5 +1,7 @@
 """What becomes of a run and its stack when a job reports, or falls silent."""
 
+from collections.abc import Sequence
+
 from tillage.api.jobs import Backend, Ended, Planned
 from tillage.engine.changes import Counts
 from tillage.errors import UsageError
@@ -8,8 +10,9 @@ from tillage.server.access.grants import reservations
 from tillage.server.audit.trail import note
 from tillage.server.db import blobs
 from tillage.server.db.database import Tx
-from tillage.server.db.tables import runs, stacks
+from tillage.server.db.tables import pulls, runs, stacks
 from tillage.server.projects.records import Project
+from tillage.server.pulls.records import PullRequest
 from tillage.server.runs import checks, holds, ordering
 from tillage.server.runs.records import Lease, Run, saved_plan
 from tillage.server.runs.transitions import SERVER, record, transition
@@ -26,10 +29,11 @@ def planned(tx: Tx, run: Run, lease: Lease, plan: Planned) -> None:
     if run.canceled_by is not None:
         transition(tx, run, "canceled", run.canceled_by)
     elif lease.state_version != stack.state_version:
-        transition(tx, run, "stale", SERVER, holds.STATE_CHANGED)
+        again = run.pull_id is not None and run.attempts < PLAN_ATTEMPTS
+        transition(tx, run, "queued" if again else "stale", SERVER, holds.STATE_CHANGED)
     elif problem := _shared_state(tx, stack, plan.backend):
         fail(tx, run, problem)
-    elif plan.has_changes and blobs.find(tx, run.blob("bundle")) is None:
+    elif plan.has_changes and lease.keeps_plan and blobs.find(tx, run.blob("bundle")) is None:
         fail(tx, run, "the runner reported changes without uploading the saved plan")
     else:
         blobs.put_text(tx, run.blob("plan"), plan.model_dump_json())
@@ -40,7 +44,10 @@ def planned(tx: Tx, run: Run, lease: Lease, plan: Planned) -> None:
             known_hold=stack.hold,
             note=_engine_note(stack, plan),
         )
-        _decide(tx, run, _learn(tx, run, stack, plan), lease, plan)
+        if run.pull_id is None:
+            _decide(tx, run, _learn(tx, run, stack, plan), lease, plan)
+        else:
+            _decide_for_pull(tx, run, stack, lease, plan)
 
 
 def ended(tx: Tx, run: Run, lease: Lease, report: Ended) -> None:
@@ -123,6 +130,20 @@ def _decide(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None
         transition(tx, run, "waiting", lease.runner, reason)
 
 
+def _decide_for_pull(tx: Tx, run: Run, stack: Stack, lease: Lease, plan: Planned) -> None:
+    """Unreviewed code teaches us nothing about its stack."""
+    pull = tx.find(PullRequest, pulls.c.id == run.pull_id)
+    selves = _former_selves(tx, stack, plan, pull.removed if pull else ())
+    doubt = holds.doubt_about_emptiness(stack, plan.backend, selves)
+    reason = "\n".join(filter(None, (stack.hold, doubt))) or None
+    if not plan.has_changes:
+        transition(tx, run, "unchanged", lease.runner)
+    elif forbidden := [finding.message for finding in plan.findings if finding.level == "forbidden"]:
+        fail(tx, run, "\n".join(forbidden))
+    else:
+        transition(tx, run, "waiting" if lease.keeps_plan and not doubt else "planned", lease.runner, reason)
+
+
 def _learn(tx: Tx, run: Run, stack: Stack, plan: Planned) -> Stack:
     """Keep what any plan shows about its stack, whether or not it is approved."""
     backend = plan.backend
@@ -153,7 +174,9 @@ def _pin(tx: Tx, stack: Stack, plan: Planned) -> Stack:
 
 def _accept(tx: Tx, run: Run, stack: Stack, plan: Planned) -> Stack:
     place = {"backend_type": plan.backend.type, "backend_location": plan.backend.location}
-    later = tx.exists(runs.c.stack_id == stack.id, runs.c.id > run.id)
+    later = run.pull_id or tx.exists(
+        runs.c.stack_id == stack.id, runs.c.id > run.id, runs.c.pull_id.is_(None)
+    )
     return tx.change(_pin(tx, stack, plan), accepted=True, authors=stack.authors if later else (), **place)
 
 
@@ -168,10 +191,12 @@ def _applied(tx: Tx, run: Run, stack: Stack) -> None:
     )
 
 
-def _former_selves(tx: Tx, stack: Stack, plan: Planned) -> list[str]:
+def _former_selves(tx: Tx, stack: Stack, plan: Planned, going: Sequence[str] = ()) -> list[str]:
     if stack.orphaned or not plan.backend.empty:
         return []
-    orphans = tx.all(Stack, stacks.c.project_id == stack.project_id, stacks.c.orphaned)
+    orphans = tx.all(
+        Stack, stacks.c.project_id == stack.project_id, stacks.c.orphaned | stacks.c.name.in_(going)
+    )
     names = sorted(each.name for each in orphans if each.has_resources and holds.resembles(stack, plan, each))
     moved = None if stack.accepted else moved_from(tx, stack.project_id, stack.name)
     return list(dict.fromkeys([moved.name, *names])) if moved else names

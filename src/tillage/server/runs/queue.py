@@ -8,7 +8,7 @@ from tillage.api.runs import UNFINISHED
 from tillage.errors import UsageError
 from tillage.hcl.globs import matches
 from tillage.server.db.database import Tx
-from tillage.server.db.tables import dependencies, leases, runs, stacks
+from tillage.server.db.tables import dependencies, leases, pulls, runs, stacks
 from tillage.server.projects.records import Project
 from tillage.server.runs.records import LIVE, Run
 from tillage.server.runs.transitions import JOBS_TOPIC, SERVER, record, transition
@@ -44,9 +44,13 @@ _DEPENDANT_DESTROYS = sa.and_(
 _SUSPENDED = runs.c.trigger.in_(UNATTENDED) & sa.exists().where(
     _own.c.id == runs.c.stack_id, _own.c.suspended
 )
+_HELD = runs.c.pull_id.is_(None) & sa.exists().where(
+    _own.c.id == runs.c.stack_id, _own.c.held_by.is_not(None)
+)
 _CHECK = runs.c.trigger == "drift"
 _PLANNABLE = (
     (runs.c.status == "queued")
+    & ~_HELD
     & ~sa.exists().where(_STACK_APPLIES)
     & ~sa.exists().where(_DEPENDENCY_RUNS)
     & ~sa.exists().where(_DEPENDANT_DESTROYS)
@@ -99,7 +103,7 @@ def _last_run(tx: Tx, stack: Stack) -> Run:
     # After a move, some of a stack's runs are of another folder.
     own = (
         run
-        for run in tx.all(Run, runs.c.stack_id == stack.id, runs.c.pull_id.is_(None))
+        for run in tx.all(Run, runs.c.stack_id == stack.id, runs.c.pull_id.is_(None) | runs.c.dispatched)
         if run.code == stack.code and run.commit
     )
     if last := max(own, key=lambda run: run.id, default=None):
@@ -107,10 +111,12 @@ def _last_run(tx: Tx, stack: Stack) -> Run:
     raise UsageError(f"{stack.name} has never had a run; restore its folder to destroy it")
 
 
-def supersede(tx: Tx, stack: Stack, reason: str, *, spare_approved: bool = False) -> None:
+def supersede(
+    tx: Tx, stack: Stack, reason: str, *, spare_approved: bool = False, spare_pulls: bool = False
+) -> None:
     """Make stale each run of the stack whose apply has not been given to a runner."""
     for run in tx.all(Run, runs.c.stack_id == stack.id, runs.c.status.in_(UNFINISHED), ~runs.c.dispatched):
-        if not (spare_approved and run.status == "applying"):
+        if not (spare_approved and run.status == "applying") and not (spare_pulls and run.pull_id):
             transition(tx, run, "stale", SERVER, reason)
 
 
@@ -127,7 +133,7 @@ def outdate(tx: Tx, project_id: int, glob: str | None, reason: str) -> None:
 
 
 def next_ready(tx: Tx) -> tuple[int, int] | None:
-    """The ids of the run to dispatch and of its project: applies, then plans, then checks; the oldest first."""
+    """The ids of the run to dispatch and of its project: applies, plans, then checks; oldest first."""
     for query in _NEXT:
         if row := tx.execute(query).first():
             return row.id, row.project_id
@@ -138,6 +144,9 @@ def obstacle(tx: Tx, run: Run) -> str | None:
     """What a queued run is waiting for."""
     if tx.exists(runs.c.id == run.id, _SUSPENDED):
         return "the stack is suspended; see `tillage stack resume`"
+    holder = sa.select(pulls.c.number).where(pulls.c.id == stacks.c.held_by, stacks.c.id == run.stack_id)
+    if run.pull_id is None and (number := tx.execute(holder).scalar()):
+        return f"pull request {number} holds the stack until it is merged, closed or unlocked"
     for cause in (_STACK_APPLIES & (stacks.c.id == _other.c.stack_id), _DEPENDENCY_RUNS, _DEPENDANT_DESTROYS):
         query = sa.select(_other.c.id, _other.c.status, stacks.c.name).where(runs.c.id == run.id, cause)
         if row := tx.execute(query.limit(1)).first():

@@ -36,6 +36,8 @@ class Run:
     """The user who started it."""
     trigger: Trigger
     pull_id: int | None
+    base: str | None
+    """For a pull request: the commit of the tracked branch that `commit` is merged into."""
     upstream: dict[int, int] | None
     """The state version of each dependency, by its id, when the plan began."""
     ref: str
@@ -71,6 +73,8 @@ class Lease:
     run_id: int
     stack_id: int
     phase: Literal["plan", "apply"]
+    keeps_plan: bool
+    """False for a pull request's plan that is only to be read."""
     runner: str
     digest: str
     state_digest: str

@@ -43,7 +43,8 @@ class Runs:
                 raise UsageError(f"{stack.name} has no code at the last commit that was polled{hint}")
             if new.destroy:
                 ordering.require_unneeded(tx, stack, or_soon=True)
-            queue.supersede(tx, stack, f"superseded by a run that {actor.name} started", spare_approved=True)
+            reason = f"superseded by a run that {actor.name} started"
+            queue.supersede(tx, stack, reason, spare_approved=True, spare_pulls=True)
             run = queue.enqueue(
                 tx,
                 project,
@@ -91,6 +92,10 @@ class Runs:
         """Release this run's saved plan for one apply."""
         with self._db.write() as tx:
             run, stack = _permitted(tx, actor, run_id, "applier", lock=True)
+            if run.pull_id is not None:
+                raise RefusedError(
+                    f"{stack.name}: run {run.id} is a pull request's; merge that, or `!apply` it"
+                )
             _require_waiting(run, stack, "approved")
             project = tx.get(Project, run.project_id)
             if project.approve == "never":

@@ -19,17 +19,19 @@ def sync(
     lost = []
     for stack in known.values():
         if stack.active and stack.name not in found:
-            queue.supersede(tx, stack, f"commit {commit} removed the stack")
+            queue.supersede(tx, stack, f"commit {commit} removed the stack", spare_pulls=True)
             tx.change(stack, orphaned=True, planned_location=None)
             if stack.has_resources:
                 lost.append(stack.name)
     doubt = holds.maybe_renamed(sorted(lost)) if lost else None
     for name, code in found.items():
-        stack = known.get(name) or tx.add(Stack, project_id=project.id, name=name, empty_hold=doubt)
+        stack = known.get(name) or tx.add(Stack, project_id=project.id, name=name)
+        if doubt and stack.code is None and not stack.has_resources:
+            stack = tx.change(stack, empty_hold=doubt)
         if stack.orphaned or stack.code != code:
             stack = set_code(tx, stack, code)
         elif name not in affected:
             continue
         stack = tx.change(stack, authors=tuple(sorted({*stack.authors, *authors})))
-        queue.supersede(tx, stack, f"superseded by commit {commit}")
+        queue.supersede(tx, stack, f"superseded by commit {commit}", spare_pulls=True)
         queue.enqueue(tx, project, stack, who="poll", trigger="push")

@@ -65,6 +65,11 @@ def upgrade() -> None:
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("polled_at", sa.Double(), nullable=True),
         sa.Column("next_poll_at", sa.Double(), nullable=False),
+        sa.Column("forge", sa.Text(), nullable=True),
+        sa.Column("forge_url", sa.Text(), nullable=True),
+        sa.Column("forge_app", sa.Text(), nullable=True),
+        sa.Column("apply_before_merge", sa.Boolean(), nullable=False),
+        sa.Column("heard_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_projects")),
         sa.UniqueConstraint("name_key", name=op.f("uq_projects_name_key")),
         sqlite_autoincrement=True,
@@ -108,6 +113,40 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("user_id", "team_id", name=op.f("pk_members")),
     )
+    op.create_table(
+        "pulls",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("seen", sa.JSON(), nullable=False),
+        sa.Column("changed_at", sa.Double(), nullable=False),
+        sa.Column("trusted_head", sa.Text(), nullable=True),
+        sa.Column("planned_head", sa.Text(), nullable=True),
+        sa.Column("base", sa.Text(), nullable=False),
+        sa.Column("problem", sa.Text(), nullable=True),
+        sa.Column("run_ids", sa.JSON(), nullable=False),
+        sa.Column("removed", sa.JSON(), nullable=False),
+        sa.Column("following", sa.Boolean(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("busy_until", sa.Double(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("trouble", sa.Text(), nullable=True),
+        sa.Column("comment_id", sa.BigInteger(), nullable=True),
+        sa.Column("comment_digest", sa.Text(), nullable=True),
+        sa.Column("status_digest", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_pulls_project_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_pulls")),
+        sa.UniqueConstraint("project_id", "number", name=op.f("uq_pulls_project_id_number")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_pulls_due_at"), "pulls", ["due_at"], unique=False)
+    op.create_index(op.f("ix_pulls_project_id"), "pulls", ["project_id"], unique=False)
+    op.create_index("ix_pulls_project_id_following", "pulls", ["project_id", "following"], unique=False)
+    op.create_index("ix_pulls_project_id_state", "pulls", ["project_id", "state"], unique=False)
     op.create_table(
         "receivers",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -368,6 +407,22 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_notifications_receiver_id"), "notifications", ["receiver_id"], unique=False)
     op.create_table(
+        "pull_commands",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("comment_id", sa.BigInteger(), nullable=False),
+        sa.Column("login", sa.Text(), nullable=False),
+        sa.Column("from_writer", sa.Boolean(), nullable=False),
+        sa.Column("reply", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["pull_id"], ["pulls.id"], name=op.f("fk_pull_commands_pull_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_pull_commands")),
+        sa.UniqueConstraint("pull_id", "comment_id", name=op.f("uq_pull_commands_pull_id_comment_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_pull_commands_pull_id"), "pull_commands", ["pull_id"], unique=False)
+    op.create_table(
         "rescued_states",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("stack_id", sa.Integer(), nullable=False),
@@ -400,6 +455,7 @@ def upgrade() -> None:
         sa.Column("starter_id", sa.Integer(), nullable=True),
         sa.Column("trigger", sa.Text(), nullable=False),
         sa.Column("pull_id", sa.Integer(), nullable=True),
+        sa.Column("base", sa.Text(), nullable=True),
         sa.Column("upstream", sa.JSON(), nullable=True),
         sa.Column("ref", sa.Text(), nullable=False),
         sa.Column("repair", sa.JSON(), nullable=True),
@@ -424,6 +480,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_runs_project_id"), "runs", ["project_id"], unique=False)
+    op.create_index(op.f("ix_runs_pull_id"), "runs", ["pull_id"], unique=False)
     op.create_index(op.f("ix_runs_stack_id"), "runs", ["stack_id"], unique=False)
     op.create_index("ix_runs_stack_id_status", "runs", ["stack_id", "status"], unique=False)
     op.create_index(op.f("ix_runs_status"), "runs", ["status"], unique=False)
@@ -483,6 +540,7 @@ def upgrade() -> None:
         sa.Column("run_id", sa.Integer(), nullable=False),
         sa.Column("stack_id", sa.Integer(), nullable=False),
         sa.Column("phase", sa.Text(), nullable=False),
+        sa.Column("keeps_plan", sa.Boolean(), nullable=False),
         sa.Column("runner", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("state_digest", sa.Text(), nullable=False),
