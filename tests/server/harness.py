@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
@@ -13,6 +14,7 @@ from tests.support import commit
 from tillage.api.jobs import Job
 from tillage.api.runs import UNFINISHED
 from tillage.client import Client
+from tillage.server.db.tables import projects, stacks
 from tillage.server.listener import Listener, listen
 from tillage.server.server import Server
 from tillage.server.settings import Settings
@@ -67,6 +69,10 @@ class Site:
         self.http.close()
         self.server.close()
 
+    def settle(self):
+        """Do now what the server would do within a second."""
+        self.server.reconciler.step(time.time())
+
     def silence(self):
         """Let every lease run out."""
         self.server.jobs.expire_leases(math.inf)
@@ -85,6 +91,7 @@ class Project:
         self.name = f"p{uuid.uuid4().hex[:10]}"
         self.repo = folder / self.name
         commit(self.repo, {})
+        settings = {"drift_interval": 0, **settings}
         self.id = self.client.create_project(self.name, repo=str(self.repo), interval=3600, **settings).id
 
     def push(self, files, message="Change"):
@@ -122,8 +129,21 @@ class Project:
             self.client.approve(run.id, allow_destroy=True)
         return self.site.runner.claim()
 
+    def check(self):
+        """Let the time pass until every stack's check is due. Returns the job, if one is queued."""
+        self.client.update_project(self.name, drift_interval=86400)
+        self.site.settle()
+        with self.site.server.db.write() as tx:
+            tx.execute(stacks.update().where(stacks.c.project_id == self.id), {"next_check_at": 1})
+            tx.execute(projects.update().where(projects.c.id == self.id), {"next_check_at": 0})
+        self.site.settle()
+        return self.site.runner.claim()
+
     def clear(self):
         """Leave nothing for another test's runner to claim."""
+        with self.site.server.db.write() as tx:
+            tx.execute(projects.update().where(projects.c.id == self.id), {"drift_interval": 0})
+        self.site.settle()
         for run in list(self.client.runs(self.name)):
             if run.status in UNFINISHED:
                 self.client.cancel(run.id)
@@ -183,7 +203,9 @@ class HandJob:
             method, f"/api/v1/jobs/{self.run_id}/{route}", headers=headers, **parts
         )
 
-    def plan(self, *actions, engine=TOFU, providers="locked", read=True, types=("thing",), **backend):
+    def plan(
+        self, *actions, engine=TOFU, providers="locked", read=True, types=("thing",), more=None, **backend
+    ):
         """Read the state, upload a bundle if there are changes, and report them."""
         held = self.state.read() if read else None
         empty = not (held and held.status_code == 200 and held.json()["resources"])
@@ -195,6 +217,7 @@ class HandJob:
             "engine": engine,
             "providers": providers,
             "types": types,
+            **(more or {}),
             "backend": {
                 "type": "tillage",
                 "location": None,

@@ -1,4 +1,4 @@
-"""The dependencies that `terraform_remote_state` blocks imply. Only literal settings count: in doubt, none."""
+"""The dependencies that `terraform_remote_state` implies. Only literal settings count: in doubt, none."""
 
 import graphlib
 from collections import Counter, defaultdict

@@ -18,7 +18,7 @@ from tillage.server.projects.records import Project, lock_project
 from tillage.server.runs import checks, ordering, queue
 from tillage.server.runs.events import Event
 from tillage.server.runs.records import TRACKED, Run, latest, saved_plan
-from tillage.server.runs.transitions import SERVER, transition
+from tillage.server.runs.transitions import SERVER, record, transition
 from tillage.server.stacks.records import Stack
 from tillage.server.states import contents, versions
 
@@ -107,14 +107,14 @@ def _replan(tx: Tx, dependant: Stack, cause: Stack) -> None:
         if run not in coming:
             transition(tx, run, "stale", SERVER, reason)
     if not coming:
-        queue.enqueue(
+        run = queue.enqueue(
             tx,
             project,
             dependant,
             who=SERVER,
             trigger="dependency",
-            reason=reason,
             upgrade=any(run.upgrade for run in asked),
             needs_person=any(run.needs_person for run in asked),
             starter_id=next((run.starter_id for run in asked), None),
         )
+        record(tx, run, "triggered", SERVER, reason)

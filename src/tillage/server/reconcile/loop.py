@@ -40,4 +40,5 @@ class Reconciler:
         while events.deliver(self._db, self._listeners) and not self._stopped:
             pass
         dependants.follow_states(self._db)
+        schedule.make_way(self._db, now)
         schedule.queue_due(self._db, now)

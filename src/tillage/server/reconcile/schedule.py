@@ -11,13 +11,16 @@ from tillage.server.db.tables import projects, runs, stacks
 from tillage.server.errors import NotFoundError
 from tillage.server.projects.records import Project, lock_project
 from tillage.server.runs import checks, ordering, queue
-from tillage.server.runs.records import latest
+from tillage.server.runs.records import Run, latest
+from tillage.server.runs.transitions import SERVER, transition
 from tillage.server.stacks.records import Stack
 
 MAX_QUEUED = 16
 _AT_ONCE = 200
 _CATCH_UP_RATE = 2
 _TICK_SECONDS = 1
+_PATIENCE_SECONDS = 30
+_MADE_WAY = "its runner was needed for another run"
 _LONGEST_BACK_OFF = 86400
 # Multiples of this ratio fall evenly around a circle, however many there are.
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -44,6 +47,24 @@ def queue_due(db: Database, now: float) -> None:
             project = lock_project(tx, project_id)
             if project.drift_interval and project.commit is not None:
                 room -= _queue(tx, project, now, room)
+
+
+def make_way(db: Database, now: float) -> None:
+    """Put the newest check back in the queue if another job has lacked a runner for long."""
+    long_ago = runs.c.updated_at < now - _PATIENCE_SECONDS
+    planning = (checks.CHECK, runs.c.status == "planning", runs.c.canceled_by.is_(None))
+    with db.read() as tx:
+        under_way = tx.all(Run, *planning)
+        unserved = (runs.c.status.in_(("queued", "applying")), ~checks.CHECK, long_ago, queue.READY)
+        # A runner needs a while to notice that it has lost its job.
+        just_stopped = (checks.CHECK, runs.c.status == "queued", runs.c.reason == _MADE_WAY, ~long_ago)
+        if not under_way or not tx.exists(*unserved) or tx.exists(*just_stopped):
+            return
+    newest = max(under_way, key=lambda run: run.updated_at)
+    with contextlib.suppress(NotFoundError), db.write() as tx:
+        lock_project(tx, newest.project_id)
+        if run := tx.find(Run, runs.c.id == newest.id, *planning):
+            transition(tx, run, "queued", SERVER, _MADE_WAY, attempts=run.attempts - 1)
 
 
 def _room(tx: Tx) -> int:

@@ -127,7 +127,7 @@ def outdate(tx: Tx, project_id: int, glob: str | None, reason: str) -> None:
 
 
 def next_ready(tx: Tx) -> tuple[int, int] | None:
-    """The ids of the run to dispatch and of its project: applies, then plans, then checks; the oldest first."""
+    """The ids of the run to dispatch and of its project: the oldest apply, or else plan, or else check."""
     for query in _NEXT:
         if row := tx.execute(query).first():
             return row.id, row.project_id

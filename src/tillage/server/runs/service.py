@@ -43,7 +43,9 @@ class Runs:
                 raise UsageError(f"{stack.name} has no code at the last commit that was polled{hint}")
             if new.destroy:
                 ordering.require_unneeded(tx, stack, or_soon=True)
-            queue.supersede(tx, stack, f"superseded by a run that {actor.name} started", spare_approved=True)
+            # On a suspended stack an approved run may never be dispatched, and would block this one.
+            reason = f"superseded by a run that {actor.name} started"
+            queue.supersede(tx, stack, reason, spare_approved=not stack.suspended)
             run = queue.enqueue(
                 tx,
                 project,
