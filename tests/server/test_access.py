@@ -89,6 +89,8 @@ NEEDS = {
     "GET /api/v1/projects/{project}/receivers": ("admin", None),
     "DELETE /api/v1/projects/{project}/receivers/{receiver_id}": ("admin", None),
     "POST /api/v1/projects/{project}/receivers/{receiver_id}/test": ("admin", None),
+    "POST /api/v1/projects/{project}/check": ("admin", None),
+    "POST /api/v1/projects/{project}/webhook": ("admin", None),
     "GET /api/v1/resources": ("planner", None),
     "GET /api/v1/audit": ("admin", None),
     "POST /api/v1/grants": ("admin", lambda project: {"role": "viewer", "project": project, "user": "x"}),
@@ -120,6 +122,7 @@ OPEN = {
     "GET /.well-known/openid-configuration",
     "GET /.well-known/jwks.json",
     "POST /api/v1/exchange",
+    "POST /hooks/{project}",
 }
 # These show each caller its own project only.
 LISTS = {

@@ -112,7 +112,8 @@ def _apply(visit: Visit, pull: PullRequest, comment: Comment, command: Command, 
     if project.separate_approver and comment.author.id == pull.seen.author.id:
         raise RefusedError("This project needs a separate approver, so someone else must comment `!apply`.")
     current = visit.forge.pull(pull.number)
-    if current.state != "open" or not current.head == pull.planned_head == pull.trusted_head == head:
+    planned = pull.problem is None and current.head == pull.planned_head == pull.trusted_head == head
+    if current.state != "open" or not planned:
         raise RefusedError("The pull request's current head has no plan.")
     if not visit.branch_is_current:
         raise RefusedError("The tracked branch cannot be read just now; see `tillage project check`.")

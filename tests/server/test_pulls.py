@@ -1,0 +1,236 @@
+"""Pull requests on a real Gitea, with runners played by hand."""
+
+import hmac
+import io
+import tarfile
+
+import pytest
+
+from tests.gitea import gitea  # noqa: F401
+from tests.server.harness import module, state
+from tests.server.pulls import Hosted
+from tests.support import until
+from tillage.errors import RefusedError, UsageError
+
+FILES = {"app/main.tf": module(1), "db/main.tf": module(1)}
+
+
+@pytest.fixture
+def hosted(site, gitea):  # noqa: F811
+    project = Hosted(site, gitea.repository(FILES))
+    project.play()
+    yield project
+    project.remove()
+
+
+@pytest.fixture
+def early(hosted):
+    """Applies before the merge, and has a second writer."""
+    hosted.client.update_project(hosted.name, apply_before_merge=True, approve="auto")
+    hosted.reviewer = hosted.repository.collaborator()
+    return hosted
+
+
+def approved(project, files, branch="change"):
+    number = project.propose(files, branch)
+    project.play("create")
+    project.repository.review(number, project.reviewer)
+    return number
+
+
+def source(job):
+    with tarfile.open(fileobj=io.BytesIO(job.send("GET", "source").raise_for_status().content)) as tar:
+        return {each.name: tar.extractfile(each).read().decode() for each in tar if each.isfile()}
+
+
+def test_a_plan_is_of_the_merge_and_cannot_write(hosted, runner, client):
+    repository = hosted.repository
+    head = repository.commit({"app/main.tf": module(2), "new/main.tf": module(3)}, "change")
+    repository.commit({"db/main.tf": module(4)})
+    number = repository.open_pull("change")
+    hosted.poll()
+    assert runner.claim().plan().stack == "db"
+    job = runner.claim()
+    assert (job.stack, job.unreviewed, job.keeps_plan) == ("app", True, False)
+    assert source(job) == {"app/main.tf": module(2), "db/main.tf": module(4), "new/main.tf": module(3)}
+    assert (job.state.lock().status_code, job.state.write(state()).status_code) == (403, 403)
+    job.plan("delete")
+    assert [each.stack for each in hosted.play("create")] == ["new"]
+    hosted.shown(number, "1 to delete", "1 to create", head[:12])
+    hosted.status(head, "success")
+    assert (hosted.latest().status, hosted.latest().trigger) == ("planned", "pull")
+    with pytest.raises(RefusedError, match="pull request"):
+        client.approve(job.run_id)
+    repository.close(number)
+    hosted.poll()
+    hosted.shown(number, "Closed")
+    assert [stack.name for stack in client.stacks(hosted.name)] == ["app", "db"]
+
+
+def test_a_push_supersedes_its_own_plans_only_and_drops_what_it_no_longer_touches(hosted, runner, client):
+    waiting = client.start_run(hosted.name, "app")
+    hosted.play("create")
+    number = hosted.propose({"app/main.tf": module(2)})
+    running = runner.claim()
+    hosted.amend(number, {"app/main.tf": module(1), "db/main.tf": module(2)})
+    assert running.send("POST", "pulse").status_code == 410
+    assert [job.stack for job in hosted.play("update")] == ["db"]
+    assert "`app`" not in hosted.shown(number, "1 to update")
+    assert client.run(waiting.id).status == "waiting"
+
+
+def test_no_affected_stack_gives_a_status_and_a_conflict_is_reported(hosted):
+    repository = hosted.repository
+    number = hosted.propose({"README": "words"})
+    assert hosted.status(repository.head("change"), "success")["description"] == "No stack is affected"
+    assert hosted.reports(number) == []
+    repository.commit({"app/main.tf": module(2)})
+    head = hosted.amend(number, {"app/main.tf": module(3)})
+    hosted.shown(number, "conflicts", "app/main.tf")
+    hosted.status(head, "failure")
+    repository.commit({"app/main.tf": module(3)})
+    hosted.poll()
+    hosted.status(head, "success")
+
+
+def test_a_fork_runs_nothing_until_a_writer_names_its_commit(hosted, runner):
+    repository, reader = hosted.repository, hosted.repository.collaborator("read")
+    fork = repository.fork(reader)
+    head = fork.commit({"app/main.tf": module(2)}, "change")
+    number = repository.open_pull("change", fork=fork)
+    hosted.poll()
+    hosted.shown(number, f"!replan {head}")
+    assert "Only people who can write" in hosted.ask(number, f"!replan {head}", reader)
+    assert head in hosted.ask(number, "!replan")
+    assert "Nothing was done" in hosted.ask(number, f"!replan {'0' * 40}")
+    assert runner.claim() is None
+    assert "Planning" in hosted.ask(number, f"!replan {head}")
+    assert len(hosted.play("create")) == 1
+    later = fork.commit({"app/main.tf": module(3)}, "change")
+    until(lambda: hosted.poll() or repository.statuses(later))
+    hosted.shown(number, f"!replan {later}")
+    assert runner.claim() is None
+
+
+def test_a_plan_gets_the_unreviewed_variables_and_the_tracked_branchs_rules(hosted, runner, client):
+    client.set_variable(hosted.name, "KEY", value="for-reviewed", kind="env")
+    client.set_variable(hosted.name, "KEY", value="for-anyone", kind="env", phases=["unreviewed"])
+    hosted.repository.commit({"tillage.yaml": "stacks: [{path: app, protect: [aws_db_instance]}]\n"})
+    hosted.poll()
+    hosted.play()
+    hosted.propose({"tillage.yaml": None, "app/main.tf": module(2)})
+    loan = runner.claim().send("POST", "loan").json()
+    assert [each["value"] for each in loan["inputs"]] == ["for-anyone"]
+    assert loan["rules"]["protected"] == ["aws_db_instance"]
+
+
+@pytest.mark.parametrize("method", ["merge", "squash"])
+def test_the_run_after_a_merge_is_reported(hosted, client, method):
+    number = hosted.propose({"app/main.tf": module(2)})
+    hosted.play("create")
+    assert "after the merge" in hosted.ask(number, "!apply")
+    hosted.repository.merge(number, method)
+    hosted.poll()
+    (job,) = hosted.play("create")
+    assert not job.unreviewed
+    hosted.shown(number, "Merged", "waiting for approval")
+    client.approve(job.run_id)
+    hosted.play()
+    hosted.shown(number, "Merged", "1 created")
+
+
+def test_apply_needs_approval_of_the_head_a_fresh_plan_and_a_current_branch(early, runner):
+    repository = early.repository
+    number = early.propose({"app/main.tf": module(2)})
+    early.play("delete")
+    assert "approval" in early.ask(number, "!apply")
+    repository.review(number, early.reviewer)
+    assert "--allow-destroy" in early.ask(number, "!apply")
+    early.state().write(state()).raise_for_status()
+    assert "stale" in early.ask(number, "!apply --allow-destroy")
+    early.amend(number, {"app/main.tf": module(3)})
+    early.play("create")
+    assert "approval" in early.ask(number, "!apply")
+    repository.review(number, early.reviewer)
+    repository.commit({"README": "moved on"})
+    assert "behind" in early.ask(number, "!apply")
+    assert runner.claim() is None
+
+
+def test_an_applied_pull_request_holds_its_stack_until_it_is_merged(early, runner, client):
+    number = approved(early, {"app/main.tf": module(2)})
+    other = approved(early, {"app/more.tf": ""}, "other")
+    assert "Applying" in early.ask(number, "!apply")
+    (job,) = early.play()
+    assert (job.phase, job.unreviewed) == ("apply", False)
+    early.shown(number, "Applied")
+    assert f"pull request {number} holds it" in early.ask(other, "!apply")
+    assert f"pull request {number} holds" in client.start_run(early.name, "app").reason
+    assert runner.claim() is None
+    merged = early.repository.merge(number)
+    early.poll()
+    (job,) = early.play()
+    assert client.run(job.run_id).commit == merged
+    early.shown(number, "Merged", "No changes")
+
+
+@pytest.mark.parametrize("how", ["close", "unlock"])
+def test_what_was_applied_and_not_merged_is_undone_only_by_a_person(early, client, how):
+    number = approved(early, {"app/main.tf": module(2), "new/main.tf": module(1)})
+    early.ask(number, "!apply")
+    assert len(early.play()) == 2
+    if how == "close":
+        early.repository.close(number)
+        early.poll()
+    else:
+        assert "Released" in early.ask(number, "!unlock")
+    early.play("update")
+    assert (early.latest().status, "not merged" in early.latest().reason) == ("waiting", True)
+    assert early.stack("new").status == "orphaned"
+    client.start_run(early.name, "new", destroy=True)
+    assert "new/main.tf" in source(early.site.runner.claim())
+
+
+def test_a_renamed_folder_is_not_applied_as_a_new_stack(early):
+    early.applying(None, "create").apply()
+    number = approved(early, {"app/main.tf": None, "web/main.tf": module(1)})
+    assert "stack move" in early.ask(number, "!apply")
+    early.repository.merge(number)
+    early.poll()
+    early.play("create")
+    assert (early.latest("web").status, "renamed" in early.latest("web").reason) == ("waiting", True)
+
+
+def test_stacks_are_applied_after_their_dependencies(early):
+    order = "stacks: [{path: app, depends_on: [../db]}]\n"
+    number = approved(early, {"tillage.yaml": order, "app/main.tf": module(2), "db/main.tf": module(2)})
+    assert "`app` depends on `db`" in early.ask(number, "!apply")
+    assert [job.stack for job in early.play()] == ["db"]
+    assert "stale" in early.ask(number, "!apply")
+    early.ask(number, "!replan app")
+    assert [job.stack for job in early.play("create")] == ["app"]
+    assert "Applying `app`" in early.ask(number, "!apply")
+
+
+def test_a_webhook_needs_its_signature_and_only_starts_a_poll(hosted, site, client):
+    hook = client.new_webhook(hosted.name)
+    assert site.http.post(hook.url, content=b"{}", headers={"X-Gitea-Signature": "00"}).status_code == 401
+    assert site.http.post("/hooks/1", content=b"{}").status_code == 401
+    hosted.repository.add_webhook(hook.url, hook.secret)
+    hosted.repository.commit({"app/main.tf": module(2)}, "change")
+    hosted.repository.open_pull("change")
+    assert site.runner.claim(wait=30).plan("create").unreviewed
+    signature = hmac.digest(hook.secret.encode(), b"{}", "sha256").hex()
+    assert (
+        site.http.post(hook.url, content=b"{}", headers={"X-Gitea-Signature": signature}).status_code == 204
+    )
+    hosted.poll()
+    assert site.runner.claim() is None
+
+
+def test_check_names_the_fault_and_a_token_never_follows_a_new_address(hosted, client):
+    assert client.check_project(hosted.name) == ()
+    with pytest.raises(UsageError, match="TILLAGE_FORGE_TOKEN"):
+        client.update_project(hosted.name, forge_url="http://127.0.0.1:1")
+    client.update_project(hosted.name, forge_token="wrong")
+    assert any("token is wrong" in problem for problem in client.check_project(hosted.name))
