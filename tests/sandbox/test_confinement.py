@@ -27,8 +27,8 @@ def machine():
 def start(tmp_path):
     with scratch_folder(in_memory=True) as scratch:
 
-        def start(script, env=None, **settings):
-            confinement = Confinement(RunnerSettings(tmp_path, **settings))
+        def start(script, env=None, unreviewed=False, **settings):
+            confinement = Confinement(RunnerSettings(tmp_path, **settings), unreviewed=unreviewed)
             site = confinement.site(tmp_path, scratch, scratch, [])
             env = confinement.environment(site) | (env or {})
             return site.start(Launch(["/bin/sh", "-c", script], tmp_path, env))
@@ -105,3 +105,34 @@ def test_tillages_own_files_cannot_be_exposed(machine):
 def test_an_engine_option_that_is_not_mere_tuning_is_refused(tmp_path, option):
     with pytest.raises(UsageError, match=f"--engine-option {option.partition('=')[0]}"):
         Confinement(RunnerSettings(tmp_path, engine_options=(option,)))
+
+
+@pytest.mark.parametrize(("unreviewed", "seen"), [(False, "key region abc"), (True, " region b")])
+def test_unreviewed_code_gets_only_what_is_marked_for_it(start, machine, monkeypatch, unreviewed, seen):
+    monkeypatch.setenv("KEY", "key")
+    monkeypatch.setenv("REGION", "region")
+    write(machine, {"token": "a", "open/file": "b", "open/token": "c"})
+    process = start(
+        f'printf "%s " "$KEY" "$REGION"; cd {machine}; cat token open/file open/token 2>/dev/null',
+        unreviewed=unreviewed,
+        pass_env=("KEY",),
+        pass_env_unreviewed=("REGION",),
+        expose=(machine / "token", machine / "open/token"),
+        expose_unreviewed=(machine / "open",),
+    )
+    assert said(process) == seen
+
+
+@pytest.mark.parametrize(
+    ("option", "login"), [("pass_env", ""), ("pass_env_unreviewed", "me:p@ss@")], ids=["plain", "marked"]
+)
+def test_unreviewed_code_gets_a_proxys_login_only_if_it_is_marked(start, monkeypatch, option, login):
+    monkeypatch.delenv("https_proxy", raising=False)
+    monkeypatch.setenv("HTTPS_PROXY", "http://me:p@ss@proxy.invalid:3128")
+    process = start("echo $HTTPS_PROXY $https_proxy", unreviewed=True, **{option: ("HTTPS_PROXY",)})
+    assert said(process).split() == [f"http://{login}proxy.invalid:3128"] * 2
+
+
+def test_planning_pull_requests_unconfined_needs_an_unconfined_runner(tmp_path):
+    with pytest.raises(UsageError, match="without --unconfined"):
+        Confinement(RunnerSettings(tmp_path, unconfined_unreviewed=True))

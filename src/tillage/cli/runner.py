@@ -22,24 +22,39 @@ class RunnerOptions(TypedDict):
     unconfined: bool
     pass_env: tuple[str, ...]
     expose: tuple[Path, ...]
+    pass_env_unreviewed: tuple[str, ...]
+    expose_unreviewed: tuple[Path, ...]
+    unconfined_unreviewed: bool
     tool: tuple[str, ...]
     engine_option: tuple[str, ...]
 
 
 def runner_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--pass-env", metavar="NAME", multiple=True, help="Give every run this variable."),
+        click.option("--pass-env", metavar="NAME", multiple=True, help="Give reviewed code this variable."),
+        click.option(
+            "--pass-env-unreviewed", metavar="NAME", multiple=True, help="Give it to pull requests too."
+        ),
         click.option(
             "--expose",
             type=click.Path(path_type=Path),
             multiple=True,
-            help="Let every run read this file or folder, at the same path.",
+            help="Let reviewed code read this file or folder, at the same path.",
+        ),
+        click.option(
+            "--expose-unreviewed",
+            type=click.Path(path_type=Path),
+            multiple=True,
+            help="Let pull requests read it too.",
         ),
         click.option(
             "--tool", metavar="PATH|NAME", multiple=True, help="Put this program on every run's PATH."
         ),
         click.option("--engine-option", metavar="OPTION", multiple=True, help="Such as -parallelism=30."),
         click.option("--unconfined", is_flag=True, help="Let runs read and write all that this user can."),
+        click.option(
+            "--unconfined-unreviewed", is_flag=True, help="With --unconfined: plan pull requests too."
+        ),
         click.option(
             "--slots", type=click.IntRange(1, 256), help="Runs at once. Default: two for each core."
         ),
@@ -64,6 +79,9 @@ def build_runner(
         pass_env=options["pass_env"],
         hidden=hidden,
         expose=options["expose"],
+        pass_env_unreviewed=options["pass_env_unreviewed"],
+        expose_unreviewed=options["expose_unreviewed"],
+        unconfined_unreviewed=options["unconfined_unreviewed"],
         tools=options["tool"],
         engine_options=options["engine_option"],
         server_url=url,

@@ -25,6 +25,7 @@ def choose(
     pinned: Preference,
     cache: Path,
     progress: Progress | None = None,
+    fetch_into: Path | None = None,
 ) -> tuple[Engine, Configuration]:
     files = version_files(tree.read, folder)
     earlier = pinned.name
@@ -44,5 +45,6 @@ def choose(
         pinned_version=pinned.version if pinned.name == name else None,
         cache=cache,
         progress=progress,
+        fetch_into=fetch_into,
     )
     return engine, config

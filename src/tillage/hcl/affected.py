@@ -17,8 +17,12 @@ _NAMES = ("--name-only", "--no-renames", "--no-ext-diff", "--no-relative", "--ig
 
 def affected(old: Tree, new: Tree, changed: Iterable[str]) -> list[Stack]:
     """The stacks of `new` that are new, are set up differently, or may read a changed path; by name."""
+    return surveyed_affected(old, Survey(new), changed)
+
+
+def surveyed_affected(old: Tree, after: Survey, changed: Iterable[str]) -> list[Stack]:
+    """As `affected`, for a caller that has already surveyed the new tree."""
     paths = frozenset(changed)
-    after = Survey(new)
     stacks = surveyed_stacks(after)
     before = Survey(old, known=_unchanged_folders(after, paths))
     try:

@@ -7,6 +7,7 @@ import posixpath
 import stat
 import subprocess
 import threading
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -188,6 +189,31 @@ class DiskTree:
         return descriptor
 
 
+class _Blobs:
+    """Small files as they were last read, by repository and object id: the next commit has most of them."""
+
+    _LARGEST, _ROOM, _OVERHEAD = 256 << 10, 32 << 20, 300
+
+    def __init__(self) -> None:
+        self._contents: OrderedDict[tuple[str, str], bytes] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: tuple[str, str]) -> bytes | None:
+        return self._contents.get(key)
+
+    def add(self, key: tuple[str, str], content: bytes) -> None:
+        with self._lock:
+            if len(content) <= self._LARGEST and key not in self._contents:
+                self._contents[key] = content
+                self._size += len(content) + self._OVERHEAD
+            while self._size > self._ROOM:
+                self._size -= len(self._contents.popitem(last=False)[1]) + self._OVERHEAD
+
+
+_recent = _Blobs()
+
+
 class GitTree:
     """A commit, read without a checkout. A submodule is an empty folder, and links cannot leave the tree."""
 
@@ -236,6 +262,12 @@ class GitTree:
         return frozenset()
 
     def _blob(self, path: str) -> bytes:
+        key = str(self._git_dir), self._blobs[path]
+        if (content := _recent.get(key)) is None:
+            _recent.add(key, content := self._ask_git(path))
+        return content
+
+    def _ask_git(self, path: str) -> bytes:
         with self._lock:
             self._reader = self._reader or subprocess.Popen(
                 ["git", "-C", self._git_dir, "cat-file", "--batch"],

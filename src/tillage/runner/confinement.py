@@ -22,28 +22,51 @@ _TUNING = re.compile(r"-parallelism=[1-9][0-9]*|-lock-timeout=([0-9]+(ms|s|m|h))
 
 
 class Confinement:
-    def __init__(self, settings: RunnerSettings) -> None:
-        for name in settings.pass_env:
-            if name.startswith(RESERVED):
-                raise UsageError(f"--pass-env {name}: this variable cannot be given to runs")
-            if name not in os.environ:
-                raise UsageError(f"--pass-env {name}: it is not set in the runner's environment")
-        self._passed = {name: os.environ[name] for name in settings.pass_env}
-        self._proxies = network.proxies(os.environ, settings.server_url)
-        self.secrets = network.passwords(self._proxies) + network.passwords(self._passed)
+    """For `unreviewed` code, it holds only those variables and paths that the operator has marked for it."""
+
+    def __init__(self, settings: RunnerSettings, *, unreviewed: bool = False) -> None:
+        if settings.unconfined_unreviewed and not settings.unconfined:
+            raise UsageError("--unconfined-unreviewed has no effect without --unconfined")
+        self._refuses = unreviewed and settings.unconfined and not settings.unconfined_unreviewed
+        shared = _variables(settings.pass_env_unreviewed, "--pass-env-unreviewed")
+        guarded = _variables(settings.pass_env, "--pass-env")
+        proxies = network.proxies(os.environ, settings.server_url)
+        self.secrets = network.passwords(proxies) + network.passwords(guarded | shared)
+        if unreviewed:
+            marked = {name.lower() for name in shared}
+            kept = {name: url for name, url in proxies.items() if name.lower() in marked}
+            proxies, guarded = network.without_logins(proxies) | kept, network.without_logins(guarded)
+        self._proxies, self._passed = proxies, guarded | shared
         self.engine_options = _tuning(settings.engine_options)
         # The engine must trust the server, which holds its state, as the runner does.
         authorities = os.environ.get("SSL_CERT_FILE", "")
         self._authorities = Path(authorities) if os.path.isfile(authorities) else None
         private = (*settings.hidden, settings.folder, cache_dir())
-        exposed = [exposure.exposed(path, private) for path in settings.expose]
+        exposed = [
+            exposure.exposed(path, private, "--expose-unreviewed") for path in settings.expose_unreviewed
+        ]
+        withheld: list[Path] = []
+        (withheld if unreviewed else exposed).extend(
+            exposure.exposed(path, private, "--expose") for path in settings.expose
+        )
         self._tools: dict[str, Path] = {}
         for given in settings.tools:
             if (name := Path(given).name) in self._tools:
                 raise UsageError(f"--tool {given}: another tool is already named {name}")
             self._tools[name], needed = exposure.tool(given, private)
             exposed += needed
-        self._bubblewrap = None if settings.unconfined else _working_bubblewrap(private, exposed)
+        self._bubblewrap = None if settings.unconfined else _working_bubblewrap(private, exposed, withheld)
+
+    def admit(self) -> None:
+        if self._refuses:
+            raise TillageError(
+                "this runner is unconfined, so a pull request's code could read all of its files and "
+                "credentials; confine it, or accept that with --unconfined-unreviewed"
+            )
+
+    @property
+    def confined(self) -> bool:
+        return self._bubblewrap is not None
 
     @property
     def passed(self) -> dict[str, str]:
@@ -73,6 +96,15 @@ class Confinement:
         }
 
 
+def _variables(names: Sequence[str], option: str) -> dict[str, str]:
+    for name in names:
+        if name.startswith(RESERVED):
+            raise UsageError(f"{option} {name}: this variable cannot be given to runs")
+        if name not in os.environ:
+            raise UsageError(f"{option} {name}: it is not set in the runner's environment")
+    return {name: os.environ[name] for name in names}
+
+
 def _tuning(given: Sequence[str]) -> tuple[str, ...]:
     for option in given:
         if not _TUNING.fullmatch(option):
@@ -83,7 +115,9 @@ def _tuning(given: Sequence[str]) -> tuple[str, ...]:
     return tuple(parse(given).plan)
 
 
-def _working_bubblewrap(private: Sequence[Path], exposed: Sequence[Path]) -> Bubblewrap:
+def _working_bubblewrap(
+    private: Sequence[Path], exposed: Sequence[Path], withheld: Sequence[Path]
+) -> Bubblewrap:
     try:
         if sys.platform != "linux":
             raise TillageError("that needs Linux")
@@ -91,7 +125,7 @@ def _working_bubblewrap(private: Sequence[Path], exposed: Sequence[Path]) -> Bub
             from tillage.engine.install.conda import fetch_program
 
             program = str(fetch_program("bubblewrap", "bwrap", cache_dir()))
-        bubblewrap = Bubblewrap(Path(program), (*private, Path.home()), exposed)
+        bubblewrap = Bubblewrap(Path(program), (*private, Path.home()), exposed, withheld)
         bubblewrap.check()
     except (TillageError, OSError) as error:
         raise TillageError(

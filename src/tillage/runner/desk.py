@@ -26,6 +26,10 @@ class Desk:
         """Everything in here travels from a plan to its apply. Only the two below are shown to runs."""
         self.source = self.bundle / "source"
         self.tmp = self.bundle / "tmp"
+        self.archive = folder / "source.tar"
+        self.spare = folder / "spare"
+        self.spare_kind: str | None = None
+        """Set if the source may serve a later job of this kind."""
         self._folder = folder
         self._journal = folder / "journal.json"
 

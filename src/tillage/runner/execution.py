@@ -30,11 +30,12 @@ from tillage.errors import TillageError
 from tillage.hcl.affected import affected
 from tillage.hcl.module import Module, read_module
 from tillage.hcl.tree import DiskTree
-from tillage.runner import archive, backend, bundle, fetching, repair
+from tillage.runner import archive, backend, bundle, fetching, repair, spares
 from tillage.runner.backend import Keeper
 from tillage.runner.confinement import Confinement
 from tillage.runner.contact import patiently
 from tillage.runner.desk import Desk, Entry
+from tillage.runner.spares import Spares
 from tillage.runner.state_copy import StateCopy
 from tillage.sandbox.site import scratch_folder
 
@@ -61,6 +62,7 @@ class Execution:
     client: JobsClient
     confinement: Confinement
     desk: Desk
+    spares: Spares
     transcript: Transcript
     stop: Stop
 
@@ -71,7 +73,7 @@ class Execution:
             session, workdir = opened.session, opened.workdir
             providers = workdir.read(workdir.folder / lockfile.NAME)
             plan = session.plan()
-            if plan.has_changes:
+            if plan.has_changes and self.job.keeps_plan:
                 self._upload(opened)
         return Planned(
             has_changes=plan.has_changes,
@@ -87,7 +89,7 @@ class Execution:
 
     def apply(self) -> Ended:
         desk, loan = self.desk, self._borrow()
-        self._download("bundle", desk.bundle)
+        self._download_bundle()
         manifest = bundle.manifest(desk.bundle)
         if loan.rules != manifest.rules:
             return Ended(outcome="stale", error="the stack's rules have changed since the plan was made")
@@ -160,7 +162,7 @@ class Execution:
         self, arguments: list[str], *, planning: bool
     ) -> Iterator[tuple[_Opened, Backend, Rules]]:
         job, loan = self.job, self._borrow()
-        folder = self._check_out()
+        folder = self._check_out(loan.project)
         engine, config = self._choose()
         rules = loan.rules + rules_of(self._tree, job.stack, job.path)
         kept_by = backend.keeper(config.root, job, loan.inputs)
@@ -202,10 +204,10 @@ class Execution:
     def _tree(self) -> DiskTree:
         return DiskTree(self.desk.source, confined=True)
 
-    def _check_out(self) -> Path:
+    def _check_out(self, project: str) -> Path:
         desk = self.desk
         causes: dict[str, str] = {}
-        hollow = self._download("source", desk.source, causes)
+        hollow = self._download_source(project, causes)
         desk.tmp.mkdir()
         folder = (desk.source / self.job.path).resolve()
         if not folder.is_relative_to(desk.source):
@@ -226,7 +228,9 @@ class Execution:
         job, pinned = self.job, self.job.pinned_engine
         wanted = Preference(job.wanted_engine, job.wanted_version)
         earlier = Preference(pinned.name, pinned.version) if pinned else Preference()
-        return choose(self._tree, job.path, wanted, earlier, cache_dir())
+        # A stack without a pin takes the best version at hand, which a pull request must not choose.
+        apart = cache_dir() / "unreviewed" if job.unreviewed else None
+        return choose(self._tree, job.path, wanted, earlier, cache_dir(), fetch_into=apart)
 
     def _engine(self, unless_pinned: str | None) -> Engine:
         used = self.job.pinned_engine
@@ -283,11 +287,24 @@ class Execution:
     def _fetch_state(self) -> bytes:
         return patiently(lambda: self.client.read_state(self.job), lambda: self.stop.requested)
 
-    def _download(self, what: str, folder: Path, causes: dict[str, str] | None = None) -> list[str]:
+    def _download_source(self, project: str, causes: dict[str, str]) -> list[str]:
+        desk = self.desk
+        desk.source.mkdir(parents=True)
+        # An unconfined job's processes may outlive it, and go on writing.
+        kind = spares.kind(project, unreviewed=self.job.unreviewed) if self.confinement.confined else None
+        with open(desk.archive, "w+b") as file:
+            patiently(lambda: self.client.download(self.job, "source", file), lambda: self.stop.requested)
+            spare = desk.spare if kind and self.spares.take(kind, desk.spare) else None
+            hollow = archive.unpack(file, desk.source, causes, spare)
+        desk.spare_kind = kind
+        return hollow
+
+    def _download_bundle(self) -> None:
+        folder = self.desk.bundle
         folder.mkdir(parents=True)
         with tempfile.TemporaryFile(dir=folder) as file:
-            patiently(lambda: self.client.download(self.job, what, file), lambda: self.stop.requested)
-            return archive.unpack(file, folder, causes)
+            patiently(lambda: self.client.download(self.job, "bundle", file), lambda: self.stop.requested)
+            archive.unpack(file, folder)
 
     def _upload(self, opened: _Opened) -> None:
         folder, session, workdir = self.desk.bundle, opened.session, opened.workdir

@@ -10,15 +10,15 @@ from tillage.errors import UsageError
 from tillage.sandbox.bubblewrap import OWN, SYSTEM
 
 
-def exposed(given: Path, private: Sequence[Path]) -> Path:
+def exposed(given: Path, private: Sequence[Path], option: str) -> Path:
     """What to mount for `--expose`."""
     path = Path(os.path.abspath(given))
     if not path.exists():
-        raise UsageError(f"--expose {given}: it does not exist")
+        raise UsageError(f"{option} {given}: it does not exist")
     # Kubernetes rotates a volume's files by turning `..data`, which a mount of one file would not follow.
     if path.is_file() and (path.parent / "..data").is_symlink():
         path = path.parent
-    return _checked(path, private, f"--expose {given}")
+    return _checked(path, private, f"{option} {given}")
 
 
 def tool(given: str, private: Sequence[Path]) -> tuple[Path, list[Path]]:

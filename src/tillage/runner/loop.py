@@ -21,6 +21,7 @@ from tillage.runner.contact import Contact, patiently
 from tillage.runner.desk import Desk, Entry
 from tillage.runner.execution import Execution
 from tillage.runner.settings import RunnerSettings
+from tillage.runner.spares import Spares
 from tillage.sandbox.data import owned
 
 # A drain waits for the open claim, so that no job is handed to a runner that has stopped listening.
@@ -35,11 +36,13 @@ class Runner:
             self._client = JobsClient(url, token)
             opened.callback(self._client.close)
             opened.enter_context(owned(settings.folder))
-            self._confinement = Confinement(settings)
+            self._reviewed = Confinement(settings)
+            self._unreviewed = Confinement(settings, unreviewed=True)
             self._opened = opened.pop_all()
         self.refusal: TokenRefusedError | None = None
         """Set when the server refuses the runner's token, after which it claims nothing."""
         self._folder = settings.folder.resolve()
+        self._spares = Spares(self._folder / "spares")
         self._slots = settings.slots
         self._active: dict[Job, Stop] = {}
         self._changed = threading.Condition()
@@ -121,8 +124,10 @@ class Runner:
 
     def _execute(self, job: Job, desk: Desk, contact: Contact, stop: Stop) -> Report:
         transcript = Transcript(contact.write)
-        execution = Execution(job, self._client, self._confinement, desk, transcript, stop)
+        confinement = self._unreviewed if job.unreviewed else self._reviewed
+        execution = Execution(job, self._client, confinement, desk, self._spares, transcript, stop)
         try:
+            confinement.admit()
             return (
                 execution.plan()
                 if job.phase == "plan"
@@ -155,6 +160,8 @@ class Runner:
             refusal = self._deliver(partial(self._client.report, entry.job, report))
             if refusal and not isinstance(report, Ended):
                 self._deliver(partial(self._client.report, entry.job, Ended(outcome="failed", error=refusal)))
+        if desk.spare_kind:
+            self._spares.keep(desk.spare_kind, desk.source, desk.archive)
         desk.clear()
 
     def _rescue(self, desk: Desk, job: Job, path: str) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -38,6 +39,15 @@ def proxies(environ: Mapping[str, str], server_url: str) -> dict[str, str]:
         hosts = [exempt] if exempt == "*" else [exempt, urlsplit(server_url).hostname or ""]
         found["no_proxy"] = ",".join(filter(None, hosts))
     return found | {name.upper(): value for name, value in found.items()}
+
+
+def without_logins(env: Mapping[str, str]) -> dict[str, str]:
+    """The proxy settings among these variables. A user name goes too, as it may be a token."""
+    return {
+        name: re.sub(r"(?s)^(\w+://)?.*@", r"\1", value)
+        for name, value in env.items()
+        if name.lower() in (*_PROXIES, "no_proxy")
+    }
 
 
 def passwords(env: Mapping[str, str]) -> tuple[str, ...]:

@@ -15,6 +15,9 @@ class RunnerSettings:
     hidden: tuple[Path, ...] = ()
     """Folders that runs must not see, even if they lie among the system's."""
     expose: tuple[Path, ...] = ()
+    pass_env_unreviewed: tuple[str, ...] = ()
+    expose_unreviewed: tuple[Path, ...] = ()
+    unconfined_unreviewed: bool = False
     tools: tuple[str, ...] = ()
     engine_options: tuple[str, ...] = ()
     server_url: str = ""

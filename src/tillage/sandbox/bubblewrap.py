@@ -54,6 +54,8 @@ class Bubblewrap:
     """Folders to cover up if they lie below a system folder, as /usr/local/var/tillage would."""
     exposed: Sequence[Path] = ()
     """Shown read-only, each at its own path."""
+    withheld: Sequence[Path] = ()
+    """Files and folders to cover up where a system folder or an exposed one would show them."""
 
     def arguments(self) -> list[str]:
         argv = [str(self.program), "--unshare-all", "--share-net", "--hostname", "tillage"]
@@ -71,7 +73,19 @@ class Bubblewrap:
         for path in sorted(self.exposed):
             if not any(folder in self.exposed for folder in path.parents):
                 argv += ["--ro-bind", str(path), str(path)]
+        for path in self._covered():
+            argv += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
         return argv
+
+    def _covered(self) -> list[Path]:
+        places = {
+            shown / real.relative_to(shown.resolve())
+            for real in (path.resolve() for path in self.withheld if path.exists())
+            for shown in (*(Path(each) for each in SYSTEM if not os.path.islink(each)), *self.exposed)
+            if shown.resolve() in real.parents
+        }
+        # Deepest first: nothing could be found below a folder that is already covered.
+        return sorted(places - set(self.exposed), reverse=True)
 
     def check(self) -> None:
         """Raise, with the system's reason, unless a process can be confined here."""

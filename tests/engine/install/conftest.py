@@ -31,7 +31,7 @@ def mirror(tmp_path, monkeypatch):
 
 @pytest.fixture
 def select(cache, mirror):
-    def select(name="tofu", *, wanted=None, files=None, required=(), pinned=None, progress=None):
+    def select(name="tofu", *, wanted=None, files=None, required=(), pinned=None, progress=None, **more):
         return select_engine(
             name,
             wanted_version=wanted,
@@ -40,6 +40,7 @@ def select(cache, mirror):
             pinned_version=pinned,
             cache=cache,
             progress=progress,
+            **more,
         )
 
     return select

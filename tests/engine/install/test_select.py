@@ -192,3 +192,13 @@ def test_the_warm_path_starts_no_process_and_imports_nothing_heavy(select, mirro
     """
     loaded = subprocess.check_output([sys.executable, "-c", code, cache], text=True).split()
     assert not {"subprocess", "asyncio", "rattler", "httpx", "rich", "pysequoia"}.intersection(loaded)
+
+
+def test_an_engine_that_was_fetched_apart_is_not_at_hand_for_others(select, mirror, tmp_path):
+    mirror.add_release("terraform", "1.4.6")
+    mirror.add_release("terraform", "1.5.7")
+    apart = tmp_path / "apart"
+    assert select("terraform", wanted="1.4.6", fetch_into=apart).path.is_relative_to(apart)
+    usual = select("terraform")
+    assert usual.version == "1.5.7"
+    assert select("terraform", fetch_into=apart) == usual

@@ -45,8 +45,12 @@ def select_engine(
     pinned_version: str | None,
     cache: Path,
     progress: Progress | None = None,
+    fetch_into: Path | None = None,
 ) -> Engine:
-    """Find or fetch a version that suits. `pinned_version` is the one of this engine used before."""
+    """Find or fetch a version that suits. `pinned_version` is the one of this engine used before.
+
+    `fetch_into` is a second cache, for a caller whose wishes must not sway what others find at hand.
+    """
     demand = read_demand(PRODUCTS[name], wanted_version, version_files, required)
     cache = cache.resolve()
     if (path := _explicit_path()) and (given := installed.at_path(path, cache)).name == name:
@@ -62,6 +66,7 @@ def select_engine(
         demand = demand.pinned_to(pin)
     if engine := _at_hand(demand, cache):
         return engine
+    cache = fetch_into.resolve() if fetch_into else cache
     with locked(cache / "engines" / f"{name}.lock"):
         if engine := _at_hand(demand, cache):
             return engine
