@@ -5,11 +5,14 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import basics, durability, plans, states
+from benchmarks import basics, durability, plans, pulls, states
 from tests import aws, programs
 from tests.support import isolated_environment
 
-PLANS = {case.__name__: case for case in (plans.warm, plans.server, plans.twenty, plans.cold, plans.large)}
+PLANS = {
+    case.__name__: case
+    for case in (plans.warm, plans.server, plans.twenty, plans.cold, plans.large, pulls.pull, pulls.monorepo)
+}
 OTHERS = {
     case.__name__: case
     for case in (

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tillage.api.stacks import Code
-from tillage.hcl.affected import affected, changed_paths
+from tillage.hcl.affected import changed_paths, surveyed_affected
 from tillage.hcl.remote_state import link
 from tillage.hcl.stacks import surveyed_stacks
 from tillage.hcl.survey import Survey
@@ -30,7 +30,7 @@ def read(mirror: Path, old: str | None, new: str, project: Project, server_urls:
         touched = linked.stacks
         if old is not None:
             with GitTree(mirror, old) as old_tree:
-                touched = affected(old_tree, tree, changed_paths(mirror, old, new))
+                touched = surveyed_affected(old_tree, survey, changed_paths(mirror, old, new))
     stacks = {stack.name: Code.model_validate(stack, from_attributes=True) for stack in linked.stacks}
     stacks |= {name: stacks[name].model_copy(update={"cycle": text}) for name, text in linked.cycles.items()}
     return Contents(stacks, frozenset(stack.name for stack in touched))
