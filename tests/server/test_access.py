@@ -186,6 +186,7 @@ def test_a_glob_limits_a_token_to_some_stacks(project, site, runner):
             lambda: team.run(net.run_id),
             lambda: team.approve(net.run_id),
             lambda: team.move_stack(project.name, "prod/iam", "prod/db"),
+            lambda: team.move_stack(project.name, "prod/iam", "dev/iam"),
             lambda: team.update_project(project.name, approve="auto"),
             lambda: team.create_token("wider", "applier", project=project.name),
         ):

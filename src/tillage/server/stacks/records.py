@@ -64,6 +64,10 @@ class Stack:
     """The same, for as long as the state is empty."""
 
     @property
+    def shown_hold(self) -> str | None:
+        return self.hold or (self.empty_hold if self.state_empty else None)
+
+    @property
     def active(self) -> bool:
         return self.code is not None and not self.orphaned
 

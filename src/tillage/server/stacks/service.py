@@ -46,6 +46,8 @@ class Stacks:
         """Give a stack a new name. Its state, pins and runs go with it, as they hang on its id."""
         with self._db.write() as tx:
             stack = permitted_stack(tx, actor, stack_id, "admin", lock=True)
+            # Rules and variables go by name, so a move changes which of them a stack gets.
+            actor.require("admin", stack.project_id)
             actor.require("admin", stack.project_id, name)
             if name == stack.name:
                 raise UsageError(f"{name}: the stack has that name already")
@@ -111,5 +113,5 @@ def _view(project: Project, stack: Stack) -> api.Stack:
         if (deleted := stack.state_deleted_at)
         else None,
         lock=stack.lock,
-        hold=stack.hold or (stack.empty_hold if stack.state_empty else None),
+        hold=stack.shown_hold,
     )
