@@ -25,7 +25,7 @@ def carry_out(
         command = ["state", repair.command, *variables]
         if protected:
             addresses = workdir.capture(["state", "list", *variables], hosted).decode(errors="replace")
-            _check(repair, addresses.splitlines(), protected)
+            check(repair.command, repair.arguments, addresses.splitlines(), protected)
     result = workdir.run(
         [*command, "-no-color", "-lock-timeout=1m", "--", *repair.arguments], hosted, transcript.hold_ending
     )
@@ -33,8 +33,9 @@ def carry_out(
     workdir.checked(result)
 
 
-def _check(repair: Repair, addresses: Sequence[str], protected: Sequence[str]) -> None:
-    sources = repair.arguments[:1] if repair.command == "mv" else repair.arguments
+def check(command: str, arguments: Sequence[str], addresses: Sequence[str], protected: Sequence[str]) -> None:
+    """Refuse an `rm` or `mv` that would take one of the state's `addresses` out of protection."""
+    sources = arguments[:1] if command == "mv" else arguments
     for source in sources:
         found = [
             each for each in addresses if each == source or each.startswith((f"{source}.", f"{source}["))
@@ -43,7 +44,7 @@ def _check(repair: Repair, addresses: Sequence[str], protected: Sequence[str]) -
         if not found:
             raise RefusedError(f"{source} is not in the state; write it as `tillage state list` does")
         for address in (each for each in found if protects(protected, each)):
-            if repair.command == "rm":
+            if command == "rm":
                 raise RefusedError(f"{address} is protected, and cannot be forgotten")
-            if not protects(protected, repair.arguments[1] + address[len(source) :]):
+            if not protects(protected, arguments[1] + address[len(source) :]):
                 raise RefusedError(f"{address} is protected, and would not be at its new address")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from tillage.api.jobs import Repair
 from tillage.cli.local.supplied import Opened
 from tillage.errors import RefusedError
 from tillage.runner import repair
@@ -24,8 +23,7 @@ def check(opened: Opened, words: Sequence[str], protected: Sequence[str], hosted
     listed = opened.workdir.capture(["state", "list", *opened.early_variables], hosted).decode(
         errors="replace"
     )
-    wanted = Repair.model_construct(command=command, arguments=addresses)
-    repair._check(wanted, listed.splitlines(), protected)
+    repair.check(command, addresses, listed.splitlines(), protected)
 
 
 def _addresses(arguments: Sequence[str]) -> Iterator[str]:
