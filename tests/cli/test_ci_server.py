@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from tests.cli.pipelines import ONE, Repository, serving
 from tests.server.process import ServerProcess
 from tests.support import TILLAGE, until
+from tillage.client import Client
+from tillage.errors import TillageError
 
 SHOWS = """
     variable "who" {}
@@ -69,6 +72,9 @@ def test_a_pipeline_signs_in_and_uses_the_servers_state_and_rules(tmp_path, serv
     seen = (tmp_path / "seen").read_text()
     assert "CLOUD=for-the-apply" in seen
     assert "the-request-token" not in seen
+    (password,) = re.findall(r"^TF_HTTP_PASSWORD=(.+)", seen, re.MULTILINE)
+    with Client(server.url, password) as leaked, pytest.raises(TillageError, match="revoked or expired"):
+        leaked.pull_state(project, "a")
     assert repo.litter() == ""
     client.set_rule(project, "keep", "protect", ["terraform_data.a"])
     assert "protected" in repo.job("destroy", "a", status=3, DESTROY="true").stderr
@@ -98,6 +104,40 @@ def test_a_state_that_may_be_the_wrong_one_is_not_applied_unseen(tmp_path, serve
     assert "holds terraform.tfstate" in repo.job("apply", "b", status=3).stderr
     repo.job("apply", "a", TF_HTTP_ADDRESS=f"{issuer.url}/own")
     assert issuer.resources("own") == ["a"]
+
+
+def test_a_held_stack_is_applied_only_from_a_plan_that_showed_the_hold(tmp_path, server, issuer, project):
+    client = server.client
+    repo = Repository(tmp_path, {"a/main.tf": ONE}, **signed_in(server, issuer, project))
+    repo.job("apply", "a")
+    first = client.stack(project, "a").state_version
+    repo.commit({"a/main.tf": ONE.replace("1", "2")})
+    repo.job("apply", "a")
+    repo.commit({"a/main.tf": ONE.replace("1", "3")})
+    repo.job("plan", "a")
+    client.roll_back_state(project, "a", first)
+    assert "stale: the server holds" in repo.apply_saved("a", status=1).stderr
+    assert "the server holds" in repo.job("apply", "a", status=3, TILLAGE_SAVED_PLAN="false").stderr
+    assert "Warning: the server holds" in repo.job("plan", "a").stdout
+    assert client.stack(project, "a").hold
+    repo.apply_saved("a")
+    assert client.stack(project, "a").hold is None
+
+
+def test_a_stored_token_saves_no_plan_but_recovers_a_state(tmp_path, server, issuer, project):
+    login = signed_in(server, issuer, project)
+    repo = Repository(tmp_path, {"a/main.tf": ONE + issuer.backend("lost")}, **login)
+    person = {"TILLAGE_TOKEN": server.env["TILLAGE_TOKEN"]}
+    assert "not saved" in repo.job("plan", "a", **person).stdout
+    assert not list(repo.artifacts.glob("*.plan"))
+    repo.job("plan", "a")
+    issuer.writable = False
+    try:
+        repo.apply_saved("a", status=1)
+    finally:
+        issuer.writable = True
+    repo.job("recover", "a", **person)
+    assert issuer.resources("lost") == ["a"]
 
 
 def test_a_killed_job_leaves_a_clean_checkout(tmp_path, server, issuer, project):

@@ -38,6 +38,7 @@ def test_a_command_gets_the_servers_state_and_variables(tmp_path, server, engine
     run("import", "terraform_data.a", "an-id")
     assert b"an-id" in server.client.pull_state("infra", engine)
     assert "from-the-server" in run("console", stdin="var.size").stdout
+    run("plan")
     assert "protected" in run("state", "rm", "terraform_data.a", status=3).stderr
     assert git(tmp_path, "status", "--porcelain", "--ignored") == ""
 
@@ -71,6 +72,7 @@ def test_a_kill_leaves_no_secret_and_a_clean_checkout(tmp_path, server):
         key = Path(env["KEY_FILE"])
         assert key.read_text() == "the-cloud-key"
         assert "TILLAGE_TOKEN" not in env
+        assert server.env["TILLAGE_TOKEN"] not in env.values()
         assert key.is_relative_to("/dev/shm")
         assert Path(env["TF_DATA_DIR"]).is_relative_to("/dev/shm")
         process.kill()

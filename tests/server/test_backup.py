@@ -240,7 +240,7 @@ def test_credentials_and_rules_survive_two_restores_and_no_repair_is_repeated(
 
     def lent(client):
         with client.borrowed(project.name, "app", "plan", "ci") as loan:
-            return {each.name: each.value for each in loan.inputs}, loan.plan_key
+            return {each.name: each.value for each in loan.inputs}, loan.recovery_key
 
     with vault.running() as own:
         own.call("POST", f"{own.mount('transit', 'transit')}/keys/tillage")

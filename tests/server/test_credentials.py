@@ -8,7 +8,7 @@ from joserfc.jwk import KeySet, RSAKey
 
 from tests import issuer
 from tests.server.harness import module, state
-from tests.support import json_lines, tillage
+from tests.support import json_lines, tillage, until
 from tillage.client import Client
 from tillage.client.credentials import exchange
 from tillage.errors import RefusedError, TillageError, UsageError
@@ -140,6 +140,67 @@ def test_people_borrow_by_role_and_never_an_applys_credentials(project, site, cl
     assert len(list(client.audit(project=project.name, action="credentials.borrow"))) == 3
 
 
+@pytest.mark.parametrize(
+    ("access", "lock", "write"), [("read", 403, 403), ("lock", 200, 403), ("write", 200, 200)]
+)
+def test_a_loans_token_opens_one_state_as_far_as_asked_and_ends_with_the_loan(
+    project, site, client, access, lock, write
+):
+    for name in ("app", "other"):
+        project.state(name).write(state())
+    with client.borrowed(project.name, "app", "plan", "exec", access=access) as loan:
+        token = loan.state_token
+        own = project.state("app", token)
+        assert [own.read().status_code, project.state("other", token).read().status_code] == [200, 403]
+        assert [own.write(state(2)).status_code, own.lock().status_code] == [write, lock]
+        assert site.http.delete(f"{loan.state_path}/lock", auth=("", token)).status_code == write
+        assert site.http.delete(loan.state_path, auth=("", token)).status_code == 403
+        with Client(site.url, token) as engine:
+            for forbidden in (
+                engine.borrowed(project.name, "app", "unreviewed", "exec").__enter__,
+                lambda: engine.create_token("more", "viewer", project=project.name),
+                lambda: list(engine.tokens()),
+                lambda: engine.give_back(project.name, loan),
+            ):
+                with pytest.raises(TillageError, match="lacks the"):
+                    forbidden()
+        assert project.state("app", "x" + token[1:]).read().status_code == 401
+    assert own.read().status_code == 401
+
+    def is_forgotten():
+        with site.server.db.read() as tx:
+            return not tx.exists(tables.loans.c.id == loan.id)
+
+    until(is_forgotten)
+
+
+def test_a_loans_token_never_does_more_than_its_borrower(project, site, client):
+    for name in ("prod/app", "prod/net", "prod/iam", "dev/net"):
+        project.state(name).write(state())
+    client.add_grant("planner", project=project.name, stacks="*/net", runs_of=project.name)
+    issued = client.create_token("borrower", "planner", project=project.name, stacks="prod/*")
+    with Client(site.url, issued.secret) as person:
+        with (
+            pytest.raises(TillageError, match="lacks the applier"),
+            person.borrowed(project.name, "prod/app", "unreviewed", "ci", access="write"),
+        ):
+            pass
+        with person.borrowed(project.name, "prod/app", "unreviewed", "ci") as loan:
+
+            def read(name):
+                return project.state(name, loan.state_token).read().status_code
+
+            assert list(map(read, ("prod/app", "prod/net", "prod/iam", "dev/net"))) == [200, 200, 403, 403]
+            client.revoke_token(issued.id)
+            assert read("prod/app") == 401
+
+
+def test_a_person_gets_the_key_of_unsaved_states_but_not_that_of_plans(project, client):
+    with client.borrowed(project.name, "app", "plan", "ci") as loan:
+        assert loan.recovery_key
+        assert loan.plan_key is None
+
+
 def test_a_ci_jobs_token_is_exchanged_only_for_what_its_claims_earn(project, site, client):
     with issuer.running() as forge:
         for open_to_anyone in ({"ref": "main"}, {"project_path": "acme*"}, {"project_id": "4*"}):
@@ -171,7 +232,7 @@ def test_a_ci_jobs_token_is_exchanged_only_for_what_its_claims_earn(project, sit
         403,
     ]
     with Client(site.url, secret) as job, job.borrowed(project.name, "prod/a", "apply", "ci") as loan:
-        assert loan.plan_key
+        assert loan.plan_key not in (None, loan.recovery_key)
     client.remove_trust(project.name, applier.id)
     assert project.state("prod/a", secret).write(state(2)).status_code == 403
 

@@ -10,6 +10,7 @@ from tillage.engine.inputs import Input, Kind
 from tillage.engine.policy.rules import Rules
 
 Phase = Literal["unreviewed", "plan", "apply"]
+StateAccess = Literal["read", "lock", "write"]
 MAX_VALUE_BYTES = 1 << 20
 _Url = Annotated[str, Field(max_length=2000, pattern=r"^https?://[^\s@?#]+$")]
 _Secret = Annotated[str, Field(min_length=1, max_length=10_000)]
@@ -64,6 +65,7 @@ class Borrowing(Request):
     phase: Phase
     purpose: Literal["exec", "ci"]
     only_backend: bool = Field(default=False, description="Leave out variables and providers' credentials")
+    access: StateAccess = Field(default="read", description="What the loan's `state_token` may do")
 
 
 class Loan(Response):
@@ -75,7 +77,12 @@ class Loan(Response):
     project: str
     state_path: str
     backend: str | None = Field(description="Where the server's runs have found the stack's state")
-    plan_key: str | None = Field(repr=False, description="Encrypts a pipeline's saved plans; base64")
+    hold: str | None = Field(default=None, description="Why a person must read the stack's next plan")
+    state_token: str | None = Field(default=None, repr=False, description="For a borrower's engine")
+    plan_key: str | None = Field(
+        default=None, repr=False, description="Encrypts saved plans; only for a job that signed in by OIDC"
+    )
+    recovery_key: str | None = Field(default=None, repr=False, description="Encrypts unsaved states")
 
 
 class NewTrust(Request):

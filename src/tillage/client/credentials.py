@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Literal
 
-from tillage.api.credentials import Exchanged, Loan, Phase, Trust, Variable, Vault
+from tillage.api.credentials import Exchanged, Loan, Phase, StateAccess, Trust, Variable, Vault
 from tillage.api.model import Page
 from tillage.api.rules import Rule, RuleKind
 from tillage.client.connection import Connection, project_path
@@ -76,17 +76,26 @@ class CredentialCalls:
         purpose: Literal["exec", "ci"],
         *,
         only_backend: bool = False,
+        access: StateAccess = "read",
     ) -> Iterator[Loan]:
-        """A stack's variables and credentials, for the block. Vault's leases end with it."""
+        """A stack's variables and credentials, for the block. The state token and leases end with it."""
         body = {"stack": stack, "phase": phase, "purpose": purpose, "only_backend": only_backend}
-        loan = self._server.ask(Loan, "POST", f"{project_path(project)}/loans", json=body)
+        loan = self._server.ask(
+            Loan, "POST", f"{project_path(project)}/loans", json={**body, "access": access}
+        )
         try:
             yield loan
         finally:
             # The server ends it in any case when its time is up.
             with suppress(TillageError):
-                if loan.id is not None:
-                    self._server.send("DELETE", f"{project_path(project)}/loans/{loan.id}")
+                self.give_back(project, loan)
+
+    def give_back(self, project: str | int, loan: Loan, *, reviewed: bool = False) -> None:
+        """`reviewed` says that a plan which showed the loan's `hold` was applied, which lifts that hold."""
+        if loan.id is not None:
+            self._server.send(
+                "DELETE", f"{project_path(project)}/loans/{loan.id}", params={"reviewed": reviewed}
+            )
 
     def add_trust(
         self,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tillage.api.jobs import Backend, Job
+from tillage.api.jobs import Backend
 from tillage.engine import state
 from tillage.engine.cache import remove_tree
 from tillage.engine.inputs import Input, gives_address
@@ -15,7 +15,7 @@ from tillage.engine.workdir import Workdir
 from tillage.errors import TillageError
 from tillage.hcl.module import Module
 
-_OVERRIDE = "zzz_tillage_override.tf.json"
+OVERRIDE = "zzz_tillage_override.tf.json"
 _COPIES = ".terraform/tillage"
 # The settings of each backend that say which state it is, as against how to reach it.
 _LOCATING = frozenset(
@@ -36,7 +36,7 @@ class Keeper(enum.StrEnum):
 _SETTINGS = {Keeper.HTTP: {}, Keeper.COPY: {"workspace_dir": _COPIES}}
 
 
-def keeper(root: Module, job: Job, inputs: Sequence[Input] = ()) -> Keeper:
+def keeper(root: Module, workspace: str, inputs: Sequence[Input] = ()) -> Keeper:
     if root.backend and root.backend.type == "local":
         raise TillageError(
             'a `backend "local"` would lose its state when the run ends; push the state to Tillage '
@@ -44,17 +44,16 @@ def keeper(root: Module, job: Job, inputs: Sequence[Input] = ()) -> Keeper:
         )
     if root.backend and (not _lacks_address(root) or gives_address(inputs)):
         return Keeper.OWN
-    return Keeper.HTTP if job.workspace == "default" else Keeper.COPY
+    return Keeper.HTTP if workspace == "default" else Keeper.COPY
 
 
-def environment(kept_by: Keeper, root: Module, job: Job, server: str) -> dict[str, str]:
-    env = {} if job.workspace == "default" else {"TF_WORKSPACE": job.workspace}
+def environment(kept_by: Keeper, root: Module, workspace: str, address: str, token: str) -> dict[str, str]:
+    env = {} if workspace == "default" else {"TF_WORKSPACE": workspace}
     # `terraform_remote_state` signs in with these. So would the stack's own `http` backend, elsewhere.
     if kept_by is not Keeper.OWN or not root.backend or root.backend.type != "http":
-        env |= {"TF_HTTP_USERNAME": "tillage", "TF_HTTP_PASSWORD": job.state_token}
+        env |= {"TF_HTTP_USERNAME": "tillage", "TF_HTTP_PASSWORD": token}
     if kept_by is not Keeper.HTTP:
         return env
-    address = server + job.state_path
     return env | {
         "TF_HTTP_ADDRESS": address,
         "TF_HTTP_UPDATE_METHOD": "POST",
@@ -68,18 +67,18 @@ def environment(kept_by: Keeper, root: Module, job: Job, server: str) -> dict[st
     }
 
 
-def copy_path(folder: Path, job: Job) -> Path:
-    if not re.fullmatch(r"\w[\w.~+@=$&:-]*", job.workspace):
-        raise TillageError(f"{job.workspace!r} is not a valid workspace name")
-    return folder / _COPIES / job.workspace / "terraform.tfstate"
+def copy_path(folder: Path, workspace: str) -> Path:
+    if not re.fullmatch(r"\w[\w.~+@=$&:-]*", workspace):
+        raise TillageError(f"{workspace!r} is not a valid workspace name")
+    return folder / _COPIES / workspace / "terraform.tfstate"
 
 
-def supply(workdir: Workdir, kept_by: Keeper, job: Job, stored: bytes) -> None:
+def supply(workdir: Workdir, kept_by: Keeper, workspace: str, stored: bytes) -> None:
     """Point the folder at the state that Tillage keeps."""
     if kept_by is Keeper.OWN:
         return
     default, named = workdir.folder / "terraform.tfstate", workdir.folder / "terraform.tfstate.d"
-    committed = named / job.workspace / default.name if kept_by is Keeper.COPY else default
+    committed = named / workspace / default.name if kept_by is Keeper.COPY else default
     contents = state.read(workdir.read(committed) or b"")
     if not stored and not (contents and contents.empty):
         raise TillageError(
@@ -90,9 +89,9 @@ def supply(workdir: Workdir, kept_by: Keeper, job: Job, stored: bytes) -> None:
     for path in (default, named):
         discard(path)
     override = {"terraform": {"backend": {kept_by: _SETTINGS[kept_by]}}}
-    workdir.writer.write(workdir.folder / _OVERRIDE, json.dumps(override).encode())
+    workdir.writer.write(workdir.folder / OVERRIDE, json.dumps(override).encode())
     if kept_by is Keeper.COPY:
-        workdir.writer.write(copy_path(workdir.folder, job), stored)
+        workdir.writer.write(copy_path(workdir.folder, workspace), stored)
 
 
 def discard(path: Path) -> None:
@@ -103,20 +102,20 @@ def discard(path: Path) -> None:
         remove_tree(path)
 
 
-def describe(workdir: Workdir, kept_by: Keeper, root: Module, job: Job, *, empty: bool) -> Backend:
+def describe(workdir: Workdir, kept_by: Keeper, root: Module, workspace: str, *, empty: bool) -> Backend:
     """Ask the engine which backend it set up, since it may read the code otherwise than we did."""
     recorded = json.loads(workdir.read(workdir.data_dir / "terraform.tfstate") or b"{}").get("backend") or {}
     kind = str(recorded.get("type", "local"))
     settings = {name: value for name, value in (recorded.get("config") or {}).items() if value is not None}
     if kept_by is Keeper.OWN and kind != "local":
-        locating = _LOCATING if job.workspace == "default" else _LOCATING | {"workspace_key_prefix"}
-        place = [kind, job.workspace, {name: settings[name] for name in locating & settings.keys()}]
+        locating = _LOCATING if workspace == "default" else _LOCATING | {"workspace_key_prefix"}
+        place = [kind, workspace, {name: settings[name] for name in locating & settings.keys()}]
         location = hashlib.sha256(json.dumps(place, sort_keys=True).encode()).hexdigest()
         return Backend(type=kind, location=location, address_supplied=False, empty=empty)
     if kind != kept_by or settings != _SETTINGS.get(kept_by):
         raise TillageError(
             f"the engine chose the backend {kind!r}, not the one Tillage expected; remove any backend block "
-            f"from override files that sort after {_OVERRIDE}"
+            f"from override files that sort after {OVERRIDE}"
         )
     return Backend(type="tillage", location=None, address_supplied=_lacks_address(root), empty=empty)
 

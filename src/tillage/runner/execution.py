@@ -161,18 +161,18 @@ class Execution:
         folder = self._check_out()
         engine, config = self._choose()
         rules = loan.rules + rules_of(self._tree, job.stack, job.path)
-        kept_by = backend.keeper(config.root, job, loan.inputs)
+        kept_by = backend.keeper(config.root, job.workspace, loan.inputs)
         with self._session(folder, engine, config.root, kept_by, loan, rules, arguments) as opened:
             session, workdir = opened.session, opened.workdir
             stored = None if kept_by is Keeper.OWN else self._fetch_state()
-            backend.supply(workdir, kept_by, job, stored or b"")
+            backend.supply(workdir, kept_by, job.workspace, stored or b"")
             pins = lockfile.read((job.pinned_providers or "").encode())
             with fetching.lend(workdir, [each for each in loan.inputs if each.kind == "fetch"]):
                 session.initialize(config, pins=pins, state=stored, planning=planning)
             self.transcript.say(f"Using {', '.join(session.versions)}\n")
             yield (
                 opened,
-                backend.describe(workdir, kept_by, config.root, job, empty=session.state_was_empty),
+                backend.describe(workdir, kept_by, config.root, job.workspace, empty=session.state_was_empty),
                 rules,
             )
 
@@ -194,7 +194,11 @@ class Execution:
         return Ended(outcome="applied")
 
     def _copy(self, opened: _Opened) -> Path | None:
-        return backend.copy_path(opened.workdir.folder, self.job) if opened.kept_by is Keeper.COPY else None
+        return (
+            backend.copy_path(opened.workdir.folder, self.job.workspace)
+            if opened.kept_by is Keeper.COPY
+            else None
+        )
 
     @property
     def _tree(self) -> DiskTree:
@@ -265,7 +269,9 @@ class Execution:
             )
             given, ours = (
                 confinement.environment(site) | placed.env,
-                backend.environment(kept_by, root, job, self.client.url),
+                backend.environment(
+                    kept_by, root, job.workspace, self.client.url + job.state_path, job.state_token
+                ),
             )
             workdir = Workdir(
                 site, folder, engine, given | ours if kept_by is Keeper.HTTP else ours | given, self.stop

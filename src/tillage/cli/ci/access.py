@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from tillage.api.credentials import Phase
+from tillage.api.credentials import Phase, StateAccess
 from tillage.cli.ci import forge, variables_file, vault_keys
 from tillage.cli.ci.backends import Need
 from tillage.cli.ci.vault_keys import Wanted
@@ -36,9 +36,20 @@ class Access:
             url = env["TILLAGE_URL"].strip().rstrip("/")
             self._borrower = Borrower(url, self._sign_in(url, project), project, "ci")
 
+    @property
+    def may_save_plans(self) -> bool:
+        return not self.unreviewed and (self.exchanged or self._borrower is None)
+
     @contextmanager
     def supply(
-        self, target: Target, phase: Phase, transcript: Transcript, *, only_backend: bool, with_key: bool
+        self,
+        target: Target,
+        phase: Phase,
+        access: StateAccess,
+        transcript: Transcript,
+        *,
+        only_backend: bool,
+        with_key: bool,
     ) -> Iterator[tuple[Supply, dict[str, str]]]:
         """Also gives the engine's environment."""
         transcript.masker.add(self._secrets)
@@ -54,19 +65,20 @@ class Access:
                     say("Credentials come from the server; the stack's own Vault keys are not read.")
                 phase = "unreviewed" if self.unreviewed else phase
                 supply = held.enter_context(
-                    self._borrower.supply(stack.name, phase, only_backend=only_backend)
+                    self._borrower.supply(stack.name, phase, access, only_backend=only_backend)
                 )
                 need = Need.of(backend, supply.inputs)
                 if only_backend and backend and not need.has_login:
-                    supply = held.enter_context(self._borrower.supply(stack.name, phase))
+                    supply = held.enter_context(self._borrower.supply(stack.name, phase, access))
             else:
                 supply = self._from_vault(target, backend, held, transcript, say, only_backend, with_key)
+                supply = replace(supply, recovery_key=supply.plan_key)
                 need = Need.of(backend, supply.inputs)
             env = without_identity(self._env)
             if only_backend:
                 env = need.trimmed(env)
                 supply = replace(supply, inputs=tuple(i for i in supply.inputs if need.wants(i.kind, i.name)))
-            transcript.masker.add([supply.plan_key or ""])
+            transcript.masker.add([supply.plan_key or "", supply.recovery_key or ""])
             yield supply, env
 
     def _sign_in(self, url: str, project: str) -> str:

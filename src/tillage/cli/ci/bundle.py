@@ -32,6 +32,8 @@ class Manifest(msgspec.Struct, frozen=True):
     """COMMAND's -var and -var-file, since a plan does not keep ephemeral values."""
     basis: dict[str, str]
     """Digests of what makes the plan stale by changing."""
+    known_hold: str | None
+    """The server's hold, which the plan job has shown."""
     secrets: frozenset[str]
 
 

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from tillage.api.credentials import Phase
+from tillage.api.credentials import Phase, StateAccess
 from tillage.cli.ci import bundle, checkout
 from tillage.cli.ci.access import Access
 from tillage.cli.ci.artifacts import FOLDER, Artifacts
 from tillage.cli.ci.history import History
 from tillage.cli.ci.settings import PLANNING, Settings
 from tillage.cli.local import supplied, surgery
-from tillage.cli.local.keeping import OVERRIDE
 from tillage.cli.local.supplied import Opened, Supply
 from tillage.cli.local.targets import Target
 from tillage.engine import configuration, guards, options
@@ -24,6 +23,7 @@ from tillage.engine.plan import Plan
 from tillage.engine.providers import lockfile
 from tillage.engine.transcript import Transcript
 from tillage.errors import RefusedError, TillageError, UsageError
+from tillage.runner.backend import OVERRIDE
 from tillage.secrets.encryption import Key
 
 _ERRORED = "errored.tfstate"
@@ -54,7 +54,7 @@ class Work:
         self._saves = (
             job.settings.command == "plan"
             and job.settings.saved_plan is not False
-            and not job.access.unreviewed
+            and job.access.may_save_plans
         )
 
     def do(self) -> str:
@@ -63,13 +63,14 @@ class Work:
         applies = command in ("apply", "destroy")
         edits = settings.writes and command != "import" and job.access.exchanged
         phase: Phase = "apply" if applies or edits else "plan"
+        access: StateAccess = "write" if settings.writes else "read"
         only_backend = command not in (*PLANNING, "validate", "import", "recover")
         with_key = self._saves or applies or command == "recover"
         rules = job.history.rules(self._target)
         with (
             checkout.borrowed(self._target.folder),
             job.access.supply(
-                self._target, phase, self._transcript, only_backend=only_backend, with_key=with_key
+                self._target, phase, access, self._transcript, only_backend=only_backend, with_key=with_key
             ) as (lent, env),
         ):
             supply = replace(lent, rules=lent.rules + rules)
@@ -102,7 +103,7 @@ class Work:
 
     def _plan(self, supply: Supply, env: Mapping[str, str]) -> str:
         job, target = self._job, self._target
-        key = self._key(supply) if self._saves else None
+        key = self._key(supply.plan_key) if self._saves else None
         skipped = (job.artifacts.folder, cache_dir(), target.folder / ".terraform")
         before = bundle.stamps(target.root, skipped) if key else {}
         # A plan changes nothing, and one that holds no lock can leave none behind.
@@ -110,6 +111,10 @@ class Work:
             session, workdir = opened.session, opened.workdir
             if doubt := self._doubt(opened):
                 self._transcript.say(f"Warning: {doubt}.\n")
+            if supply.hold:
+                self._transcript.say(f"Warning: {_held(supply.hold)}.\n")
+            if not (key or job.access.unreviewed or self._settings.saved_plan is False):
+                self._transcript.say("Warning: the plan is not saved, as the job did not sign in by OIDC.\n")
             basis = self._basis(opened, supply) if key else {}
             plan = session.plan()
             job.changes.extend(plan.changes)
@@ -135,6 +140,7 @@ class Work:
                     folder=str(target.folder),
                     variables=tuple(options.parse(self._settings.arguments).variables),
                     basis=basis,
+                    known_hold=supply.hold,
                     secrets=plan.secrets,
                 )
                 packed = bundle.pack(
@@ -144,26 +150,33 @@ class Work:
         return _result("planned", plan)
 
     def _plan_and_apply(self, supply: Supply, env: Mapping[str, str]) -> str:
-        key = self._key(supply)
+        key = self._key(supply.recovery_key)
         destroying = ["-destroy"] if self._settings.command == "destroy" else []
         with self._opened(supply, env, [_WAIT_FOR_LOCK, *destroying, *self._settings.arguments]) as opened:
             if doubt := self._doubt(opened):
                 raise RefusedError(f"{doubt}; have a person read a plan job's plan, and apply that")
             plan = opened.session.plan()
             self._guard(plan)
+            if plan.has_changes and supply.hold:
+                raise RefusedError(
+                    f"{_held(supply.hold)}; have a person read a plan job's plan, and apply that"
+                )
             if plan.has_changes:
                 self._apply(opened, key)
         return _result("applied", plan)
 
     def _apply_saved(self, supply: Supply, env: Mapping[str, str]) -> str:
-        job, key = self._job, self._key(supply)
+        job, key = self._job, self._key(supply.plan_key)
         saved = bundle.unpack(job.artifacts.unseal(self._target.name, "plan", key))
         manifest = saved.manifest
         if not self._settings.workpath and set(manifest.stacks) != set(job.stacks):
             raise TillageError(
                 f"{FOLDER}/stacks.json was altered: the plan job took {', '.join(manifest.stacks)}"
             )
+        if supply.hold and supply.hold != manifest.known_hold:
+            raise TillageError(f"the saved plan is stale: {_held(supply.hold)}; run the plan job again")
         if not manifest.has_changes:
+            self._lift_hold(supply)
             return "unchanged"
         self._transcript.masker.add(manifest.secrets)
         self._guard(manifest)
@@ -182,8 +195,16 @@ class Work:
                     )
             opened.session.plan_file.write_bytes(saved.plan)
             opened.session.resume(manifest.needs)
-            self._apply(opened, key)
+            self._apply(opened, self._key(supply.recovery_key))
+        self._lift_hold(supply)
         return _result("applied", manifest)
+
+    def _lift_hold(self, supply: Supply) -> None:
+        try:
+            if supply.hold:
+                supply.lift_hold()
+        except TillageError as error:
+            self._transcript.say(f"Warning: the server still holds this stack: {error}\n")
 
     def _apply(self, opened: Opened, key: Key) -> None:
         name, errored = self._target.name, self._target.folder / _ERRORED
@@ -205,7 +226,7 @@ class Work:
                 )
 
     def _recover(self, supply: Supply, env: Mapping[str, str]) -> str:
-        state = self._job.artifacts.unseal(self._target.name, "errored", self._key(supply))
+        state = self._job.artifacts.unseal(self._target.name, "errored", self._key(supply.recovery_key))
         with self._opened(supply, env, []) as opened:
             workdir = opened.workdir
             (path := workdir.site.scratch / _ERRORED).write_bytes(state)
@@ -282,14 +303,18 @@ class Work:
         }
         return {what: hashlib.sha256(text.encode()).hexdigest() for what, text in parts.items()}
 
-    def _key(self, supply: Supply) -> Key:
-        if not supply.plan_key:
+    def _key(self, text: str | None) -> Key:
+        if not text:
             raise UsageError(
                 "there is no key to encrypt plans and unsaved states; put the output of "
                 "`openssl rand -base64 32` in TILLAGE_PLAN_KEY, or in Vault as PLAN_KEY beside the others"
                 + (". To plan without saving, set TILLAGE_SAVED_PLAN=false" if self._saves else "")
             )
-        return Key.parse(supply.plan_key, "the plan key")
+        return Key.parse(text, "the plan key")
+
+
+def _held(hold: str) -> str:
+    return f"the server holds this stack ({'; '.join(hold.splitlines())})"
 
 
 def _result(verb: str, plan: Plan | bundle.Manifest) -> str:

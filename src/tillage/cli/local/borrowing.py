@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
-from tillage.api.credentials import Phase
+from tillage.api.credentials import Phase, StateAccess
 from tillage.cli.local.keeping import Server
 from tillage.cli.local.supplied import Supply
 from tillage.client import Client
@@ -19,10 +20,23 @@ class Borrower:
     purpose: Literal["exec", "ci"]
 
     @contextmanager
-    def supply(self, stack: str, phase: Phase, *, only_backend: bool = False) -> Iterator[Supply]:
+    def supply(
+        self, stack: str, phase: Phase, access: StateAccess, *, only_backend: bool = False
+    ) -> Iterator[Supply]:
         with (
             Client(self.url, self.token) as client,
-            client.borrowed(self.project, stack, phase, self.purpose, only_backend=only_backend) as loan,
+            client.borrowed(
+                self.project, stack, phase, self.purpose, only_backend=only_backend, access=access
+            ) as loan,
         ):
-            server = Server(self.url.rstrip("/"), self.token.strip(), loan.state_path, loan.backend)
-            yield Supply(loan.project, loan.inputs, loan.rules, server, loan.plan_key)
+            server = Server(self.url.rstrip("/"), loan.state_token or "", loan.state_path, loan.backend)
+            yield Supply(
+                loan.project,
+                loan.inputs,
+                loan.rules,
+                server,
+                loan.plan_key,
+                loan.recovery_key,
+                hold=loan.hold,
+                lift_hold=partial(client.give_back, self.project, loan, reviewed=True),
+            )

@@ -8,17 +8,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tillage.api.jobs import Job
 from tillage.cli.local.targets import Target
 from tillage.engine.inputs import Input
 from tillage.engine.workdir import Workdir
 from tillage.errors import RefusedError, UsageError
 from tillage.hcl.module import Module, is_configuration
 from tillage.runner import backend
-from tillage.runner.backend import Keeper
+from tillage.runner.backend import OVERRIDE, Keeper
 from tillage.sandbox.process import Lifeline
 
-OVERRIDE = backend._OVERRIDE
+# The `http` backend has no workspaces. Each variant has an address of its own instead.
+_WORKSPACE = "default"
 _LOCAL_STATES = ("terraform.tfstate", "terraform.tfstate.d")
 _READS_WORKSPACE = re.compile(rb"\b(?:terraform|tofu)\s*(?:\.\s*workspace\b|\[)")
 
@@ -55,7 +55,7 @@ class Keeping:
         address = env.get("TF_HTTP_ADDRESS", "")
         addressed = bool(address) and not address.startswith(f"{server.url}/")
         addressed |= "-backend-config" in env.get("TF_CLI_ARGS_init", "")
-        own = backend.keeper(root, _job(server), inputs) is Keeper.OWN or (addressed and bool(root.backend))
+        own = backend.keeper(root, _WORKSPACE, inputs) is Keeper.OWN or (addressed and bool(root.backend))
         kind = root.backend.type if own and root.backend else "tillage"
         if server.backend not in (None, kind):
             raise RefusedError(
@@ -78,9 +78,9 @@ class Keeping:
     def environment(self) -> dict[str, str]:
         if not (self.server and self.by_tillage):
             return {}
-        # The `http` backend has no workspaces. Each variant has an address of its own instead.
-        env = backend.environment(Keeper.HTTP, self.root, _job(self.server), self.server.url)
-        return env | {"TF_WORKSPACE": "default"}
+        address = self.server.url + self.server.state_path
+        env = backend.environment(Keeper.HTTP, self.root, _WORKSPACE, address, self.server.token)
+        return env | {"TF_WORKSPACE": _WORKSPACE}
 
     @contextmanager
     def in_place(self, workdir: Workdir) -> Iterator[None]:
@@ -95,7 +95,7 @@ class Keeping:
                 )
         lifeline = Lifeline('rm -f "$1"', str(workdir.folder / OVERRIDE))
         try:
-            backend.supply(workdir, Keeper.HTTP, _job(self.server), b"")
+            backend.supply(workdir, Keeper.HTTP, _WORKSPACE, b"")
             yield
         finally:
             lifeline.release(run=True)
@@ -105,19 +105,13 @@ class Keeping:
         if self.server is None:
             return
         kept_by = Keeper.HTTP if self.by_tillage else Keeper.OWN
-        backend.describe(workdir, kept_by, self.root, _job(self.server), empty=False)
+        backend.describe(workdir, kept_by, self.root, _WORKSPACE, empty=False)
         named = self.target.stack.workspace not in (None, "default")
         if evaluates and self.by_tillage and named and (file := _reader_of_workspace(workdir)):
             raise RefusedError(
                 f"{workdir.relative(file)} reads terraform.workspace, which would be `default` here, because "
                 "the `http` backend has no workspaces; use a variable, or leave this stack to the server"
             )
-
-
-def _job(server: Server) -> Job:
-    """As much of one as `runner.backend` reads."""
-    known = {"workspace": "default", "state_path": server.state_path, "state_token": server.token}
-    return Job.model_construct(None, **known)
 
 
 def _reader_of_workspace(workdir: Workdir) -> Path | None:

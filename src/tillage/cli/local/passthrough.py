@@ -10,6 +10,7 @@ from functools import partial
 
 import click
 
+from tillage.api.credentials import StateAccess
 from tillage.cli.local import runs
 from tillage.cli.local.batch import stopping_on_signals
 from tillage.cli.local.targets import Target
@@ -27,6 +28,7 @@ from tillage.sandbox.process import Lifeline
 _NEED_NO_INIT = ("init", "fmt", "version", "get", "login", "logout", "metadata")
 _NEED_ONLY_THE_STATES_TYPES = ("output", "state")
 _REPAIR = ("force-unlock", "state", "workspace")
+_WRITE_STATE = ("force-unlock", "import", "init", "refresh", "state", "taint", "untaint")
 _TAKE_VARIABLES = ("console", "import", "plan", "refresh", "test")
 
 
@@ -58,9 +60,10 @@ def _with_server(
 
     stack, env = target.stack, supplied.without_identity(os.environ)
     url, token = os.environ.get("TILLAGE_URL") or DEFAULT_URL, os.environ.get("TILLAGE_TOKEN", "")
+    access: StateAccess = "write" if name in _WRITE_STATE else "lock"
     with (
         supplied.alone_in(target.folder),
-        Borrower(url, token, project, "exec").supply(stack.name, "plan") as lent,
+        Borrower(url, token, project, "exec").supply(stack.name, "plan", access) as lent,
     ):
         supply = replace(lent, rules=lent.rules + rules_of(DiskTree(target.root), stack.name, stack.path))
         transcript.masker.add([token])

@@ -2,13 +2,13 @@
 
 import fcntl
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tillage.cli.local import runs
-from tillage.cli.local.keeping import OVERRIDE, Keeping, Server
+from tillage.cli.local.keeping import Keeping, Server
 from tillage.cli.local.targets import Target
 from tillage.engine import options
 from tillage.engine.command import Stop
@@ -19,6 +19,7 @@ from tillage.engine.session import Session
 from tillage.engine.transcript import Transcript
 from tillage.engine.workdir import Workdir
 from tillage.errors import TillageError
+from tillage.runner.backend import OVERRIDE
 from tillage.sandbox.site import Site
 
 _WITHHELD = ("TILLAGE_", "VAULT_", "ACTIONS_ID_TOKEN_REQUEST_", "ACTIONS_RUNTIME_TOKEN", "CI_JOB_JWT")
@@ -33,6 +34,11 @@ class Supply:
     rules: Rules = field(default_factory=Rules)
     server: Server | None = None
     plan_key: str | None = field(default=None, repr=False)
+    recovery_key: str | None = field(default=None, repr=False)
+    hold: str | None = None
+    """Why the server wants a person to read this stack's next plan."""
+    lift_hold: Callable[[], None] = lambda: None
+    """Also ends the loan."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,8 @@ def opened(
 ) -> Iterator[Opened]:
     """Call it while `alone_in` the folder."""
     stack = target.stack
+    if supply.server:
+        transcript.masker.add([supply.server.token])
     prepared: list[tuple[Keeping, Placed]] = []
 
     def prepare(site: Site, config: Configuration) -> tuple[Mapping[str, str], Sequence[str]]:

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from dataclasses import dataclass
 
+from tillage.api.credentials import StateAccess
 from tillage.api.tokens import Role
 from tillage.hcl.globs import matches
 from tillage.server.errors import ForbiddenError
@@ -28,6 +29,19 @@ class Grant:
         return role == "viewer" if stack is None else matches(self.stacks, stack)
 
 
+@dataclass(frozen=True)
+class Borrowed:
+    """The one state that a loan's token opens, while its borrower may too."""
+
+    by: "Actor"
+    project_id: int
+    stack: str
+    access: StateAccess
+
+    def allows(self, access: StateAccess) -> bool:
+        return self.access in (access, "write") or access == "read"
+
+
 @dataclass
 class Actor:
     """Made anew for each request."""
@@ -40,12 +54,16 @@ class Actor:
     user_id: int | None = None
     lease_id: int | None = None
     """Set for a job's state token."""
+    borrowed: Borrowed | None = None
+    """Set for a loan's state token."""
     address: str | None = None
     subject: tuple[int | None, str | None] = (None, None)
     """The project and stack that it last asked for, under which a refusal is logged."""
 
     def may(self, role: Role, project_id: int | None, stack: str | None = None) -> bool:
         if not any(grant.gives(role, project_id, stack) for grant in self.grants):
+            return False
+        if self.borrowed and not self.borrowed.by.may(role, project_id, stack):
             return False
         if _RANK[role] < _RANK["applier"] or not is_reserved(self.reservations, project_id, stack):
             return True
@@ -55,7 +73,7 @@ class Actor:
         self.subject = (project_id, stack)
         if self.may(role, project_id, stack):
             return
-        if any(grant.gives(role, project_id, stack) for grant in self.grants):
+        if not self.borrowed and any(grant.gives(role, project_id, stack) for grant in self.grants):
             raise ForbiddenError(f"{stack} is reserved by an exclusive grant, which {self.name} lacks")
         where = "all projects" if project_id is None else "this stack" if stack else "this project"
         raise ForbiddenError(f"{self.name} lacks the {role} role for {where}")

@@ -44,8 +44,9 @@ class Gate:
         if secret and not (pause and throttle.is_guess(secret)):
             if actor := await self._authenticate(secret):
                 throttle.succeeded(secret)
-                if actor.lease_id and not (scope["method"] == "GET" and _STATE.fullmatch(scope["path"])):
-                    actor.grants = ()  # a run's grants let it read states, and nothing else
+                for_engine = actor.lease_id or actor.borrowed
+                if for_engine and not (scope["method"] == "GET" and _STATE.fullmatch(scope["path"])):
+                    actor.grants = ()  # an engine's grants let it read states, and nothing else
                 actor.address, scope["user"] = address, actor
                 return self._app
             if pause:

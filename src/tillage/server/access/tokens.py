@@ -10,7 +10,8 @@ from tillage.api.model import Page, Paging
 from tillage.api.tokens import IssuedToken, NewToken, Token
 from tillage.errors import UsageError
 from tillage.hcl.globs import matches
-from tillage.server.access.actor import Actor, Grant, digest, new_secret
+from tillage.server.access import borrowed
+from tillage.server.access.actor import Actor, Borrowed, Grant, digest, new_secret
 from tillage.server.access.people import named_user
 from tillage.server.audit.trail import note
 from tillage.server.db.database import Database, Tx
@@ -71,21 +72,11 @@ class Tokens:
         if hashed == digest(self.builtin_runner_token):
             return Actor("built-in runner", (Grant("runner"),))
         with self._db.read() as tx:
-            rows = tx.execute(_IDENTITY, {"digest": hashed}).all()
-            if not rows:
-                lease = tx.execute(_JOB, {"digest": hashed}).first()
-                return None if lease is None else _job(tx, lease)
-        token = rows[0]
-        if token.expires_at is not None and token.expires_at <= time.time():
-            return None
-        own = [Grant(token.role, token.project_id, token.stacks)] if token.role else []
-        return Actor(
-            token.user or token.name,
-            grants=(*own, *(Grant(*row[-4:]) for row in rows if row.held)),
-            reservations=tuple(Grant(*row[-4:]) for row in rows if row.granted_exclusive),
-            token_id=token.id,
-            user_id=token.user_id,
-        )
+            if holder := _holder(tx, hashed):
+                return holder
+            if lease := tx.execute(_JOB, {"digest": hashed}).first():
+                return _job(tx, lease)
+            return _borrowers_engine(tx, secret)
 
     def ensure_admin(self, given: str | None, show: Callable[[str], None]) -> None:
         """Set the first administrator's token, or make one if there never was one."""
@@ -159,11 +150,45 @@ def require_unrevoked(tx: Tx, actor: Actor) -> None:
         raise ForbiddenError(f"the token {actor.name} has been revoked")
 
 
+def _holder(tx: Tx, hashed: str) -> Actor | None:
+    if not (rows := tx.execute(_IDENTITY, {"digest": hashed}).all()):
+        return None
+    token = rows[0]
+    if token.expires_at is not None and token.expires_at <= time.time():
+        return None
+    own = [Grant(token.role, token.project_id, token.stacks)] if token.role else []
+    return Actor(
+        token.user or token.name,
+        grants=(*own, *(Grant(*row[-4:]) for row in rows if row.held)),
+        reservations=tuple(Grant(*row[-4:]) for row in rows if row.granted_exclusive),
+        token_id=token.id,
+        user_id=token.user_id,
+    )
+
+
 def _job(tx: Tx, lease: sa.Row[*tuple[Any, ...]]) -> Actor:
-    shared = tx.execute(_SHARED, {"project": lease.project_id}) if lease.ended_at is None else ()
-    held = [row for row in shared if row.run_stacks is None or matches(row.run_stacks, lease.name)]
-    reads = tuple(Grant(row.role, row.project_id, row.stacks) for row in held)
+    reads = _shared_with(tx, lease.project_id, lease.name) if lease.ended_at is None else ()
     return Actor(f"run {lease.run_id}", reads, lease_id=lease.id)
+
+
+def _borrowers_engine(tx: Tx, secret: str) -> Actor | None:
+    if (found := borrowed.find(tx, secret)) is None:
+        return None
+    terms, borrowers_digest = found
+    if (borrower := _holder(tx, borrowers_digest)) is None:
+        return None
+    return Actor(
+        borrower.name,
+        _shared_with(tx, terms.project_id, terms.stack),
+        token_id=borrower.token_id,
+        borrowed=Borrowed(borrower, terms.project_id, terms.stack, terms.access),
+    )
+
+
+def _shared_with(tx: Tx, project_id: int, stack: str) -> tuple[Grant, ...]:
+    shared = tx.execute(_SHARED, {"project": project_id})
+    held = [row for row in shared if row.run_stacks is None or matches(row.run_stacks, stack)]
+    return tuple(Grant(row.role, row.project_id, row.stacks) for row in held)
 
 
 def _insert(tx: Tx, secret: str, **values: object) -> int:

@@ -22,6 +22,7 @@ from tillage.engine.inputs import Input, Kind
 from tillage.errors import TillageError
 from tillage.secrets.encryption import Key
 from tillage.secrets.vault.visit import Secret, VaultError, Visit
+from tillage.server.access import borrowed
 from tillage.server.access.actor import Actor
 from tillage.server.audit.trail import note
 from tillage.server.credentials import vaults
@@ -77,7 +78,7 @@ class Loans:
             bearer, kinds, seconds, saves_plan=run.repair is None, lease_id=lease.id
         )
         with self._db.read() as tx:
-            return _view(tx, project, bearer.stack, inputs, loan_id, None)
+            return _view(tx, project, bearer.stack, inputs, loan_id)
 
     def for_fetching(self, run: Run, lease: Lease) -> dict[str, str]:
         """By host, what the server may use for a run's submodules."""
@@ -91,29 +92,45 @@ class Loans:
         """Credentials can be used for anything, so borrowing takes more than starting a run does."""
         with self._db.write() as tx:
             project = lock_project(tx, named_project(tx, actor, project_name).id)
-            role: Role = "planner" if wanted.phase == "unreviewed" else "applier"
+            role: Role = "planner" if (wanted.phase, wanted.access) == ("unreviewed", "read") else "applier"
             actor.require(role, project.id, wanted.stack)
             by_ci = tx.exists(tokens.c.id == actor.token_id, tokens.c.exchanged)
             if wanted.phase == "apply" and not by_ci:
                 raise ForbiddenError("apply credentials go only to runs, and to CI jobs that sign in by OIDC")
-            if named_stack(tx, project.id, wanted.stack) is None:
+            if (stack := named_stack(tx, project.id, wanted.stack)) is None:
                 check_new_name(tx, project.id, wanted.stack)
             saves_plan = wanted.purpose == "ci" and wanted.phase != "unreviewed" and not wanted.only_backend
-            key = _plan_key(tx, project, wanted.stack) if saves_plan else None
+            # Whoever has the plan key can write a plan that a job carries out with the apply's credentials.
+            keys = {
+                "plan_key": _key(tx, project, "plan", wanted.stack) if saves_plan and by_ci else None,
+                "recovery_key": _key(tx, project, "recovery", wanted.stack) if saves_plan else None,
+            }
             what = "backend settings" if wanted.only_backend else f"{wanted.phase} credentials"
             note(tx, actor, "credentials.borrow", project.id, wanted.stack, f"{what}, for {wanted.purpose}")
         bearer = Bearer(project.name, project.id, wanted.stack, wanted.phase, "ci" if by_ci else "exec")
         kinds = FOR_THE_BACKEND if wanted.only_backend else FOR_THE_ENGINE
         seconds = project.time_limit("apply" if wanted.phase == "apply" else "plan")
         inputs, loan_id = self._gather(bearer, kinds, seconds, saves_plan=saves_plan, token_id=actor.token_id)
-        with self._db.read() as tx:
-            return _view(tx, project, wanted.stack, inputs, loan_id, key)
+        known_hold = stack.hold if stack and wanted.phase == "apply" else None
+        terms = borrowed.Terms(project.id, wanted.stack, wanted.access, known_hold)
+        with self._db.write() as tx:
+            if loan_id is None:
+                ends_at = time.time() + seconds + GRACE_SECONDS
+                loan_id = tx.add(_Loan, due_at=ends_at, ends_at=ends_at, token_id=actor.token_id).id
+            secrets = {**keys, "state_token": borrowed.issue(tx, loan_id, terms)}
+            return _view(tx, project, wanted.stack, inputs, loan_id).model_copy(update=secrets)
 
-    def give_back(self, actor: Actor, project_name: str, loan_id: int) -> None:
+    def give_back(self, actor: Actor, project_name: str, loan_id: int, *, reviewed: bool = False) -> None:
+        """`reviewed` says that a plan which showed the stack's hold was applied, which lifts that hold."""
         with self._db.write() as tx:
             named_project(tx, actor, project_name)
             own = (loans.c.id == loan_id, loans.c.token_id == (actor.token_id or 0))
-            tx.execute(loans.update().where(*own).values(ends_at=time.time(), due_at=0))
+            now = time.time()
+            ended = tx.execute(
+                loans.update().where(*own, loans.c.ends_at > now).values(ends_at=now, due_at=0)
+            )
+            if ended.rowcount and reviewed and (terms := borrowed.terms_of(tx, loan_id)):
+                _lift_hold(tx, actor, terms)
 
     def tend(self, now: float) -> None:
         """Renew what is due and revoke what has ended, each loan apart: a slow Vault must delay no other."""
@@ -141,10 +158,11 @@ class Loans:
     def _tend(self, loan: _Loan, now: float) -> None:
         try:
             with self._db.read() as tx:
-                visit = Visit.load(blobs.require(tx, loan.blob).read(tx))
+                stored = blobs.find(tx, loan.blob)
+                visit = Visit.load(stored.read(tx)) if stored else None
             if loan.ends_at <= now:
                 self._revoke(loan, visit, last_try=now > loan.ends_at + _REVOKING_SECONDS)
-            else:
+            elif visit:
                 self._renew(loan, visit)
         except Exception:
             _log.exception("cannot renew or revoke credentials", loan=loan.id)
@@ -220,10 +238,11 @@ class Loans:
             if problem and (lease := tx.find(Lease, leases.c.id == loan.lease_id)):
                 record(tx, tx.get(Run, lease.run_id), "credentials", SERVER, problem)
 
-    def _revoke(self, loan: _Loan, visit: Visit, *, last_try: bool) -> None:
-        if _close_quietly(visit) or last_try:
+    def _revoke(self, loan: _Loan, visit: Visit | None, *, last_try: bool) -> None:
+        if visit is None or _close_quietly(visit) or last_try:
             with self._db.write() as tx:
                 blobs.delete(tx, loan.blob)
+                blobs.delete(tx, borrowed.blob(loan.id))
                 tx.execute(loans.delete().where(loans.c.id == loan.id))
 
 
@@ -243,16 +262,23 @@ def _close_quietly(visit: Visit) -> bool:
     return True
 
 
-def _plan_key(tx: Tx, project: Project, stack: str) -> str:
-    name = f"{blob_prefix(project.id)}plan-key/{stack}"
+def _lift_hold(tx: Tx, actor: Actor, terms: borrowed.Terms) -> None:
+    actor.require("applier", terms.project_id, terms.stack)
+    lock_project(tx, terms.project_id)
+    stack = named_stack(tx, terms.project_id, terms.stack)
+    if stack and stack.hold and stack.hold == terms.known_hold:
+        tx.change(stack, hold=None)
+        note(tx, actor, "stack.release", stack.project_id, stack.name, "a pipeline applied its saved plan")
+
+
+def _key(tx: Tx, project: Project, use: str, stack: str) -> str:
+    name = f"{blob_prefix(project.id)}{use}-key/{stack}"
     if (key := blobs.get_text(tx, name)) is None:
         blobs.put_text(tx, name, key := Key.generate().export())
     return key
 
 
-def _view(
-    tx: Tx, project: Project, name: str, inputs: list[Input], loan_id: int | None, key: str | None
-) -> api.Loan:
+def _view(tx: Tx, project: Project, name: str, inputs: list[Input], loan_id: int | None) -> api.Loan:
     stack = named_stack(tx, project.id, name)
     by_name = f"/api/v4/projects/{project.id}/terraform/state/{quote(name, safe='').replace('.', '%2E')}"
     return api.Loan(
@@ -262,5 +288,5 @@ def _view(
         project=project.name,
         state_path=state_path(stack.id) if stack else by_name,
         backend=stack.backend_type if stack else None,
-        plan_key=key,
+        hold=stack.shown_hold if stack else None,
     )

@@ -54,8 +54,8 @@ def routes(db: Database, issuer: Issuer, loans: Loans) -> APIRouter:
         return await anyio.to_thread.run_sync(loans.to_caller, actor, project, wanted, limiter=borrowers)
 
     @router.delete(f"{base}/loans/{{loan_id}}", status_code=204)
-    def give_back(actor: Caller, project: Segment, loan_id: Id) -> None:
-        loans.give_back(actor, project, loan_id)
+    def give_back(actor: Caller, project: Segment, loan_id: Id, reviewed: bool = False) -> None:
+        loans.give_back(actor, project, loan_id, reviewed=reviewed)
 
     @router.post(f"{base}/trusts", status_code=201)
     def add_trust(actor: Caller, project: Segment, new: api.NewTrust) -> api.Trust:

@@ -3,7 +3,7 @@
 A job's token opens its own stack's state, and reads those it was granted.
 A plan's may only read its own. An apply's may lock it if it
 is still the version that was planned, and may write for as long as it holds that lock, even after
-its lease has run out.
+its lease has run out. A loan's token is as narrow, and never does more than its borrower may.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from tillage.api.credentials import StateAccess
 from tillage.api.stacks import Lock
 from tillage.api.tokens import Role
 from tillage.errors import RefusedError
@@ -103,7 +104,7 @@ class StateBackend:
 
     def lock(self, actor: Actor, address: Address, lock_id: str, operation: str) -> Lock:
         with self._db.write() as tx:
-            opened = _open(tx, actor, address, "applier", lock=True)
+            opened = _open(tx, actor, address, "applier", lock=True, to="lock")
             stack = opened.made(tx)
             if stack.lock and opened.holds(lock_id):
                 return stack.lock
@@ -119,7 +120,7 @@ class StateBackend:
 
     def unlock(self, actor: Actor, address: Address, lock_id: str | None, *, force: bool) -> None:
         with self._db.write() as tx:
-            opened = _open(tx, actor, address, "applier", lock=True)
+            opened = _open(tx, actor, address, "applier", lock=True, to="write" if force else "lock")
             stack = opened.stack
             if stack is None or stack.lock is None:
                 return
@@ -177,7 +178,9 @@ class StateBackend:
         raise LockedError(refusal, stack.lock)
 
 
-def _open(tx: Tx, actor: Actor, address: Address, role: Role, *, lock: bool) -> _Opened:
+def _open(
+    tx: Tx, actor: Actor, address: Address, role: Role, *, lock: bool, to: StateAccess = "write"
+) -> _Opened:
     """Refuses what is unknown, never reporting it as missing: an engine takes 404 for an empty state."""
     if isinstance(address, Named):
         project_id = find_project_id(tx, address.project)
@@ -200,7 +203,12 @@ def _open(tx: Tx, actor: Actor, address: Address, role: Role, *, lock: bool) -> 
         if role != "planner" and lease.phase != "apply":
             raise ForbiddenError("a plan may only read its state")
         return _Opened(project_id, name, stack, lease)
-    if lease and not actor.may(role, project_id, name):
+    if (loan := actor.borrowed) and (loan.project_id, loan.stack) == (project_id, name):
+        actor.subject = (project_id, name)
+        if role == "applier" and not loan.allows(to):
+            raise ForbiddenError(f"this command borrowed {name} only to {loan.access} its state")
+        actor = loan.by
+    elif (lease or loan) and not actor.may(role, project_id, name):
         actor.subject = (project_id, name)
         raise ForbiddenError(f"{actor.name} was not granted this state; see `tillage grant add --runs-of`")
     actor.require(role, project_id, name)

@@ -112,7 +112,7 @@ class States:
             _require_ours(stack, f"--version {number}")
             set_aside(tx, stack, reason)
             stack = versions.append(tx, stack, staged, actor, "rollback")
-            return _head(tx, add_hold(tx, stack, reason) if stack.code else stack)
+            return _head(tx, add_hold(tx, stack, reason))
 
     def rescued(self, actor: Actor, stack_id: int, paging: Paging) -> Page[api.RescuedState]:
         with self._db.read() as tx:
