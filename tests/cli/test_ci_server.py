@@ -106,6 +106,25 @@ def test_a_state_that_may_be_the_wrong_one_is_not_applied_unseen(tmp_path, serve
     assert issuer.resources("own") == ["a"]
 
 
+@pytest.mark.parametrize("engine", ["tofu", "terraform"])
+def test_a_job_reads_its_own_state_and_those_granted_to_its_stack(tmp_path, server, issuer, project, engine):
+    reader = f"""
+        data "terraform_remote_state" "a" {{
+          backend = "http"
+          config  = {{ address = "{server.url}/api/v4/projects/{project}/terraform/state/a/outputs" }}
+        }}
+        output "seen" {{ value = data.terraform_remote_state.a.outputs.word }}
+    """
+    files = {"a/main.tf": ONE + 'output "word" { value = "shared" }', "b/main.tf": reader}
+    repo = Repository(tmp_path, files, TILLAGE_ENGINE=engine, **signed_in(server, issuer, project))
+    repo.job("apply", "a")
+    for command in ("state list", "state show terraform_data.a", "show", "graph"):
+        assert "terraform_data" in repo.job(command, "a").stdout
+    repo.job("plan", "b", status=1)
+    server.client.add_grant("outputs", project=project, stacks="a", runs_of=project)
+    assert "shared" in repo.job("plan", "b").stdout
+
+
 def test_a_held_stack_is_applied_only_from_a_plan_that_showed_the_hold(tmp_path, server, issuer, project):
     client = server.client
     repo = Repository(tmp_path, {"a/main.tf": ONE}, **signed_in(server, issuer, project))
