@@ -4,6 +4,7 @@ import pytest
 
 from tests.server.harness import ADMIN, Backend, module, state, together
 from tillage.errors import RefusedError
+from tillage.server.access.actor import new_secret
 from tillage.server.db import tables
 
 
@@ -41,7 +42,7 @@ def test_a_bad_write_is_refused_and_changes_nothing(project, client):
 def test_no_mistake_looks_like_an_empty_state_or_is_redirected(project, site):
     base = f"/api/v4/projects/{project.name}/terraform/state"
     for path, token, status in [
-        (f"{base}/app", "wrong", 401),
+        (f"{base}/app", new_secret(), 401),
         (f"{base}/app", project.token("viewer"), 403),
         (f"{base}/app", project.token("admin", "other/*"), 403),
         ("/api/v4/projects/missing/terraform/state/app", ADMIN, 403),
