@@ -75,6 +75,10 @@ class Stack:
     """The version of its state that its dependants have been compared with."""
 
     @property
+    def shown_hold(self) -> str | None:
+        return self.hold or (self.empty_hold if self.state_empty else None)
+
+    @property
     def active(self) -> bool:
         return self.code is not None and not self.orphaned
 
