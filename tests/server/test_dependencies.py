@@ -60,6 +60,25 @@ def test_a_dependant_waits_after_its_dependency_failed(auto, client, runner):
     assert (run.status, "dependency net ended as failed" in run.reason) == ("waiting", True)
 
 
+def test_a_replan_at_a_later_commit_still_waits_for_a_dependency_that_failed(built, client, runner, site):
+    built.applying({"app/main.tf": module(2), "net/main.tf": module(2)}).end("failed")
+    runner.claim().plan("update")
+    built.push({"README": "later"})
+    built.state("net").write(outputs(2, "b"))
+    site.settle()
+    run = client.run(runner.claim().plan("update").run_id)
+    assert (run.trigger, run.status) == ("dependency", "waiting")
+
+
+@pytest.mark.parametrize(("value", "status"), [("a", "applying"), ("b", "waiting")])
+def test_outputs_that_change_during_a_plan_keep_it_from_applying(built, client, runner, value, status):
+    built.push({"app/main.tf": module(2)})
+    job, net = runner.claim(), built.state("net")
+    net.lock()
+    net.write(outputs(2, value), "L")
+    assert client.run(job.plan("update").run_id).status == status
+
+
 def test_stacks_are_destroyed_in_reverse(built, client, runner, site):
     with pytest.raises(RefusedError, match="still have resources: app"):
         client.start_run(built.name, "net", destroy=True)

@@ -64,6 +64,28 @@ def test_a_repair_that_does_not_last_is_not_repeated(auto, runner):
     assert ended(auto, auto.check().plan("update")).status == "planned"
 
 
+def test_repairs_that_undo_each_other_are_checked_at_once_and_stop(auto, runner, site):
+    auto.applying(APP).apply()
+    check = auto.check()
+    for action in ("update", "create"):
+        check.plan(action)
+        runner.claim().apply()
+        site.settle()
+        check = runner.claim(wait=5)
+    assert "still differs" in ended(auto, check.plan("update")).reason
+
+
+def test_a_check_does_not_bring_back_a_destroyed_stack(auto, client, runner):
+    auto.applying(APP).apply()
+    client.start_run(auto.name, "app", destroy=True)
+    client.approve(runner.claim().plan("delete").run_id, allow_destroy=True)
+    runner.claim().apply(state(10**6, resources=0))
+    client.start_run(auto.name, "app")
+    runner.claim().end("failed")
+    run = ended(auto, auto.check().plan("create"))
+    assert (run.status, "destroyed the stack" in run.reason) == ("waiting", True)
+
+
 @pytest.mark.parametrize("end", ["discarded", "failed"])
 def test_a_check_does_not_apply_a_push_that_was_turned_down_or_broke(auto, client, end):
     auto.applying(APP).apply()

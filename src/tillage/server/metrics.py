@@ -31,6 +31,7 @@ class Metrics:
 
     def __init__(self, db: Database) -> None:
         self._db = db
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = prometheus.CollectorRegistry()
 
         def gauge(name: str, text: str, *labels: str) -> prometheus.Gauge:

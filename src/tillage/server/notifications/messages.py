@@ -24,6 +24,11 @@ _WORDS = {
     "interrupted": "was interrupted",
     "drifted": "found drift",
 }
+_SEQUELS = {
+    "waiting": ", and waits for approval",
+    "applying": ", which is being repaired",
+    "applied": ", which has been repaired",
+}
 
 
 def hear(tx: Tx, event: Event, run: Run) -> None:
@@ -38,12 +43,8 @@ def hear(tx: Tx, event: Event, run: Run) -> None:
     kind = "interrupted" if event.kind == "interrupted" else topic
     project, stack = tx.get(Project, run.project_id).name, tx.get(Stack, run.stack_id).name
     counts = f" ({run.counts})" if run.counts and str(run.counts) else ""
-    repair = (
-        ", which is repaired automatically"
-        if topic == "drifted" and run.status in ("applying", "applied")
-        else ""
-    )
-    text = f"{project}: {stack}: run {run.id} {_WORDS[kind]}{counts}{repair}. See: tillage run show {run.id}"
+    sequel = _SEQUELS.get(run.status, "") if topic == "drifted" else ""
+    text = f"{project}: {stack}: run {run.id} {_WORDS[kind]}{counts}{sequel}. See: tillage run show {run.id}"
     data = {
         "project": project,
         "stack": stack,

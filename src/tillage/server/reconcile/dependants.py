@@ -10,7 +10,6 @@ import sqlalchemy as sa
 import structlog
 
 from tillage.api.runs import UNFINISHED
-from tillage.errors import UsageError
 from tillage.server.db.database import Database, Tx
 from tillage.server.db.tables import events, runs, stacks
 from tillage.server.errors import NotFoundError
@@ -20,7 +19,6 @@ from tillage.server.runs.events import Event
 from tillage.server.runs.records import TRACKED, Run, latest, saved_plan
 from tillage.server.runs.transitions import SERVER, record, transition
 from tillage.server.stacks.records import Stack
-from tillage.server.states import contents, versions
 
 _UNREAD = (
     stacks.c.outputs_version != stacks.c.state_version,
@@ -33,13 +31,22 @@ _log = structlog.get_logger()
 
 
 def hear(tx: Tx, event: Event, run: Run) -> None:
-    if event.kind != "applied" or run.pull_id is not None or run.repair is not None:
+    if event.kind != "applied" or run.repair is not None:
         return
+    if run.pull_id is None or tx.get(Stack, run.stack_id).held_by != run.pull_id:
+        follow_apply(tx, run)
+
+
+def follow_apply(tx: Tx, run: Run) -> None:
+    """For a pull request's apply, this waits until it lets go of the stack."""
     plan = saved_plan(tx, run)
     if plan.backend.type != "tillage" and plan.changes_outputs:
         stack = tx.get(Stack, run.stack_id)
+        applied = sa.select(events.c.id).where(events.c.run_id == run.id, events.c.kind == "applied")
         since = sa.exists().where(
-            events.c.run_id == runs.c.id, events.c.kind == "planning", events.c.id > event.id
+            events.c.run_id == runs.c.id,
+            events.c.kind == "planning",
+            events.c.id > tx.execute(applied).scalar_one(),
         )
         for dependant in ordering.dependants_of(tx, stack):
             if latest(tx, dependant.id, _FOLLOWED, since) is None:
@@ -62,8 +69,8 @@ def _follow(db: Database, stack: Stack) -> None:
     # States may be large, so they are read before the project is locked.
     with db.read() as tx:
         seen = {_seen(tx, each, stack) for each in ordering.dependants_of(tx, stack)} - {stack.state_version}
-        current = _outputs(tx, stack, stack.state_version) if seen else None
-        same = {number for number in seen if current is not None and _outputs(tx, stack, number) == current}
+        current = ordering.outputs(tx, stack, stack.state_version) if seen else None
+        same = {each for each in seen if current is not None and ordering.outputs(tx, stack, each) == current}
     with db.write(durable=False) as tx:
         lock_project(tx, stack.project_id)
         if tx.exists(stacks.c.id == stack.id, stacks.c.state_version == stack.state_version, *_UNREAD):
@@ -78,17 +85,6 @@ def _seen(tx: Tx, dependant: Stack, stack: Stack) -> int:
     last = latest(tx, dependant.id, _FOLLOWED, runs.c.upstream.is_not(None))
     planned_on = last.upstream.get(stack.id, 0) if last and last.upstream else 0
     return max(planned_on, stack.outputs_version)
-
-
-def _outputs(tx: Tx, stack: Stack, number: int) -> dict[str, contents.Output] | None:
-    """None if they cannot be known, as in a state that OpenTofu has encrypted."""
-    if number == 0:
-        return {}
-    version = versions.find(tx, stack, number)
-    try:
-        return contents.outputs(versions.content(tx, stack, version)) if version else None
-    except (UsageError, LookupError):
-        return None
 
 
 def _replan(tx: Tx, dependant: Stack, cause: Stack) -> None:

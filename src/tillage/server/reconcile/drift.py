@@ -21,7 +21,8 @@ def hear(tx: Tx, event: Event, run: Run) -> None:
     if run.pull_id is not None or run.repair is not None or event.kind != run.status:
         return
     stack = tx.get(Stack, run.stack_id)
-    interval = tx.get(Project, run.project_id).drift_interval
+    project = tx.get(Project, run.project_id)
+    interval = project.drift_interval
     check = run.trigger == "drift"
     if run.status in ("failed", "interrupted"):
         if check and not run.dispatched and not stack.check_failures:
@@ -35,6 +36,7 @@ def hear(tx: Tx, event: Event, run: Run) -> None:
         if check and run.status == "applied":
             # Looking again now tells a configuration that always differs from drift that comes back later.
             tx.change(stack, drifted=False, next_check_at=event.at)
+            tx.change(project, next_check_at=min(project.next_check_at, event.at))
         else:
             tx.change(stack, drifted=False, drift_run_id=None)
             if waiting := latest(tx, stack.id, CHECK, runs.c.status == "waiting"):

@@ -13,6 +13,7 @@ from tillage.server.stacks.records import Stack
 
 DRIFTED = "drifted"
 CHECK = runs.c.trigger == "drift"
+_ACCEPTED = runs.c.status.in_(("applied", "unchanged"))
 # A destroy that never began says nothing about what the stack should be.
 _MEANT = ~runs.c.destroy | runs.c.dispatched | (runs.c.status == "unchanged")
 
@@ -35,7 +36,7 @@ def judge(tx: Tx, run: Run, stack: Stack, plan: Planned) -> Verdict:
     shown = latest(
         tx,
         stack.id,
-        runs.c.id >= _accepted(tx, stack),
+        runs.c.id >= accepted_id(tx, stack),
         runs.c.counts.is_not(None),
         ~runs.c.destroy,
         ~CHECK | (runs.c.id == (stack.drift_run_id or 0)),
@@ -50,6 +51,9 @@ def judge(tx: Tx, run: Run, stack: Stack, plan: Planned) -> Verdict:
                 return Verdict(known_from=shown.id)
         elif same := same and shown.trigger == "drift":
             reasons += (f"run {shown.id} made the same changes, and they did not last",)
+        elif shown.trigger == "drift" and (first := _repair_before(tx, shown)):
+            # Two resources that undo each other would otherwise be repaired in turn for ever.
+            reasons += (f"runs {first.id} and {shown.id} both repaired drift, and the stack still differs",)
     if waiting := latest(tx, stack.id, CHECK, runs.c.status == "waiting"):
         transition(tx, waiting, "stale", SERVER, f"superseded by the check in run {run.id}")
     tx.change(stack, drifted=True, drift_run_id=run.id)
@@ -72,6 +76,12 @@ def destroyed(tx: Tx, stack: Stack) -> bool:
     return last is not None and last.destroy
 
 
+def accepted_id(tx: Tx, stack: Stack) -> int:
+    """The id of the last run that left the stack as its code has it, or destroyed it."""
+    last = latest(tx, stack.id, _ACCEPTED)
+    return last.id if last else 0
+
+
 def _stands(tx: Tx, shown: Run, stack: Stack) -> bool:
     """Whether a plan can still be approved, or was not to be."""
     if shown.status == "waiting":
@@ -81,16 +91,19 @@ def _stands(tx: Tx, shown: Run, stack: Stack) -> bool:
     return shown.status in ("discarded", "canceled")
 
 
-def _accepted(tx: Tx, stack: Stack) -> int:
-    """The id of the last run that left the stack as its code has it."""
-    last = latest(tx, stack.id, runs.c.status.in_(("applied", "unchanged")))
-    return last.id if last else 0
+def _repair_before(tx: Tx, run: Run) -> Run | None:
+    """The repair that this run followed, with no clean check between them."""
+    last = latest(tx, run.stack_id, _ACCEPTED, runs.c.id < run.id)
+    return last if last and last.trigger == "drift" and last.status == "applied" else None
 
 
 def _unsettled(tx: Tx, stack: Stack) -> tuple[str, ...]:
     declined = runs.c.status.in_(("discarded", "canceled")) & (~CHECK | runs.c.counts.is_not(None))
     broken = runs.c.status.in_(("failed", "interrupted")) & runs.c.dispatched
-    since = runs.c.id > _accepted(tx, stack)
+    accepted = accepted_id(tx, stack)
+    if tx.exists(runs.c.id == accepted, runs.c.destroy):
+        return (f"run {accepted} destroyed the stack, and this plan would bring it back",)
+    since = runs.c.id > accepted
     if last := latest(tx, stack.id, since, _MEANT, declined | broken):
         return (f"run {last.id} ended as {last.status}, and this plan may hold its changes",)
     if last := latest(tx, stack.id, since, runs.c.status == "planned", ~CHECK):
