@@ -98,3 +98,17 @@ def test_dependencies_are_found_and_a_cycle_is_named_without_stopping_the_projec
     project.push({f"{name}/main.tf": reader(project, other) for name, other in reads.items()})
     assert project.stack("app").code.depends_on == ("prod/net",)
     assert (project.stack("a").code.depends_on, project.stack("a").code.cycle) == ((), "a -> b -> a")
+
+
+@pytest.mark.parametrize(("value", "status"), [("a", "applying"), ("b", "stale")])
+def test_a_plan_on_old_outputs_is_not_applied_while_the_dependency_is_still_locked(
+    project, runner, value, status
+):
+    project.applying(PAIR).apply(outputs(1, "a"))
+    project.site.settle()
+    planned, net = runner.claim().plan("create"), project.state("net")
+    net.lock().raise_for_status()
+    net.write(outputs(2, value), "L").raise_for_status()
+    project.client.approve(planned.run_id)
+    runner.claim()
+    assert project.client.run(planned.run_id).status == status

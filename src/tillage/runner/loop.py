@@ -141,10 +141,12 @@ class Runner:
                 return Ended(outcome="failed" if job.phase == "plan" else "interrupted", error=cause)
             return Ended(outcome="canceled" if contact.canceled else "interrupted")
         except Exception as error:
-            cause = transcript.masker.mask(str(error))[:20_000].encode(errors="replace").decode()
+            cause = transcript.masker.mask(str(error))[:19_000].encode(errors="replace").decode()
             if not isinstance(error, TillageError | OSError):
                 _log.exception("a job broke", run=job.run_id)
                 cause = f"the runner broke with {type(error).__name__}; see its log"
+            elif "HTTP remote state endpoint invalid auth" in cause:  # all that an engine says of a 403
+                cause += "\nTo read another stack's state, a run needs `tillage grant add --runs-of`."
             return Ended(outcome="failed", error=cause)
 
     def _recover(self, stack_id: int) -> None:

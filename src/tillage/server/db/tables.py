@@ -326,7 +326,14 @@ runs = _numbered(
     _required("authors", _Json(tuple[str, ...])),
     sa.Column("starter_id", sa.Integer),
     _required("trigger", sa.Text),
-    sa.Column("pull_id", sa.Integer, index=True),
+    sa.Column("pull_id", sa.Integer),
+    # Partial, or SQLite would take it for the best way to find the tracked branch's runs.
+    sa.Index(
+        "ix_runs_pull_id",
+        "pull_id",
+        sqlite_where=sa.text("pull_id IS NOT NULL"),
+        postgresql_where=sa.text("pull_id IS NOT NULL"),
+    ),
     sa.Column("base", sa.Text),
     sa.Column("upstream", _Json(dict[int, int])),
     _required("ref", sa.Text),

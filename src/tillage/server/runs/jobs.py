@@ -206,7 +206,7 @@ class Jobs:
         if run.status == "queued":
             upstream = ordering.versions(tx, replace(stack, code=run.code))
             run = transition(tx, run, "planning", runner, attempts=run.attempts + 1, upstream=upstream)
-        elif reason := holds.staleness(run, stack):
+        elif reason := holds.staleness(run, stack) or ordering.outdated(tx, run):
             transition(tx, run, "stale", SERVER, reason)
             return None
         else:

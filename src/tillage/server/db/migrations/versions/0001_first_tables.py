@@ -480,7 +480,14 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_runs_project_id"), "runs", ["project_id"], unique=False)
-    op.create_index(op.f("ix_runs_pull_id"), "runs", ["pull_id"], unique=False)
+    op.create_index(
+        "ix_runs_pull_id",
+        "runs",
+        ["pull_id"],
+        unique=False,
+        sqlite_where=sa.text("pull_id IS NOT NULL"),
+        postgresql_where=sa.text("pull_id IS NOT NULL"),
+    )
     op.create_index(op.f("ix_runs_stack_id"), "runs", ["stack_id"], unique=False)
     op.create_index("ix_runs_stack_id_status", "runs", ["stack_id", "status"], unique=False)
     op.create_index(op.f("ix_runs_status"), "runs", ["status"], unique=False)
