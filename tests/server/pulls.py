@@ -45,6 +45,10 @@ class Hosted(Project):
         marker = f"<!-- tillage {self.id} -->"
         return [each["body"] for each in self.repository.comments(number) if each["body"].startswith(marker)]
 
+    def replies(self, number):
+        marker = f"<!-- tillage {self.id} reply "
+        return [each["body"] for each in self.repository.comments(number) if each["body"].startswith(marker)]
+
     def shown(self, number, *words):
         """The pull request's one report, once it has these words."""
 

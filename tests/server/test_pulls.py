@@ -3,6 +3,7 @@
 import hmac
 import io
 import tarfile
+import time
 
 import pytest
 
@@ -11,8 +12,16 @@ from tests.server.harness import module, state
 from tests.server.pulls import Hosted
 from tests.support import until
 from tillage.errors import RefusedError, UsageError
+from tillage.server.db.tables import runs
+from tillage.server.projects import reading
+from tillage.server.pulls import obeying, planning
 
 FILES = {"app/main.tf": module(1), "db/main.tf": module(1)}
+
+
+@pytest.fixture(autouse=True)
+def _no_quiet_period(monkeypatch):
+    monkeypatch.setattr(planning, "_QUIET_SECONDS", 0)
 
 
 @pytest.fixture
@@ -102,6 +111,7 @@ def test_a_fork_runs_nothing_until_a_writer_names_its_commit(hosted, runner):
     hosted.shown(number, f"!replan {head}")
     assert "Only people who can write" in hosted.ask(number, f"!replan {head}", reader)
     assert head in hosted.ask(number, "!replan")
+    assert head in hosted.ask(number, f"!replan --commit {head[:12]}")
     assert "Nothing was done" in hosted.ask(number, f"!replan {'0' * 40}")
     assert runner.claim() is None
     assert "Planning" in hosted.ask(number, f"!replan {head}")
@@ -210,6 +220,65 @@ def test_stacks_are_applied_after_their_dependencies(early):
     early.ask(number, "!replan app")
     assert [job.stack for job in early.play("create")] == ["app"]
     assert "Applying `app`" in early.ask(number, "!apply")
+
+
+def test_an_apply_to_a_backend_of_its_own_outdates_dependants_and_plans_them_after_the_merge(early, runner):
+    own = {"type": "s3", "empty": False}
+    early.repository.commit(
+        {"tillage.yaml": "stacks: [{path: app, depends_on: [../db]}, {path: web, depends_on: [../db]}]\n"}
+        | {"web/main.tf": module(1)}
+    )
+    early.poll()
+    early.play()
+    number = early.propose({"app/main.tf": module(2), "db/main.tf": module(2)})
+    runner.claim().plan("create")
+    runner.claim().plan("create", more={"changes_outputs": True}, **own)
+    early.repository.review(number, early.reviewer)
+    assert "Applying `db`" in early.ask(number, "!apply")
+    runner.claim().end("applied")
+    assert "stale" in early.ask(number, "!apply")
+    early.site.settle()
+    assert runner.claim() is None
+    early.repository.merge(number)
+    early.poll()
+    assert runner.claim().plan(**own).stack == "db"
+    assert sorted(job.stack for job in early.play()) == ["app", "web"]
+
+
+def test_apply_releases_no_plan_that_was_made_after_it_was_written(early, site):
+    number = approved(early, {"app/main.tf": module(2)})
+    with site.server.db.write() as tx:
+        tx.execute(runs.update().where(runs.c.id == early.latest().id), {"updated_at": time.time() + 60})
+    assert "newer than this comment" in early.ask(number, "!apply")
+
+
+def test_a_proposed_stack_is_not_listed_and_goes_with_the_last_plan_of_it(hosted, client):
+    first = hosted.propose({"new/main.tf": module(1)})
+    second = hosted.propose({"new/main.tf": module(2)}, "other")
+    assert [stack.name for stack in client.stacks(hosted.name)] == ["app", "db"]
+    hosted.repository.close(second)
+    hosted.poll()
+    assert [job.stack for job in hosted.play("create")] == ["new"]
+    hosted.amend(first, {"new/main.tf": None, "README": "words"})
+    assert "new" not in {run.stack for run in client.runs(hosted.name)}
+
+
+def test_one_pull_requests_trouble_keeps_no_other_waiting(hosted, client, monkeypatch):
+    repository, read, obey = hosted.repository, reading.read, obeying.obey
+    repository.commit({"db/main.tf": module(2)}, "good")
+    unreadable = repository.commit({"app/main.tf": module(2)}, "bad")
+    good, bad = repository.open_pull("good"), repository.open_pull("bad")
+    repository.comment(bad, "!replan a\0b")
+    repository.comment(good, "!help")
+    with monkeypatch.context() as patch:
+        patch.setattr(reading, "read", lambda *args: 1 / 0 if unreadable in args else read(*args))
+        patch.setattr(obeying, "obey", lambda *args: 1 / 0 if args[1].number == bad else obey(*args))
+        assert "ZeroDivisionError" in client.poll(hosted.name).forge_error
+    assert [job.stack for job in hosted.play()] == ["db"]
+    hosted.shown(bad, "Could not plan")
+    until(lambda: hosted.replies(good))
+    hosted.poll()
+    assert "affects no stack named" in until(lambda: hosted.replies(bad))[0]
 
 
 def test_a_webhook_needs_its_signature_and_only_starts_a_poll(hosted, site, client):

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
+import sqlalchemy as sa
+
 from tillage.engine import guards
 from tillage.errors import RefusedError
 from tillage.server.access.actor import is_reserved
 from tillage.server.access.grants import reservations
 from tillage.server.audit.trail import note
 from tillage.server.db.database import Tx
-from tillage.server.db.tables import runs
-from tillage.server.projects.records import Project
+from tillage.server.db.tables import events, runs
 from tillage.server.pulls import planning
 from tillage.server.pulls.commands import Command
 from tillage.server.pulls.records import PullRequest
@@ -20,9 +21,10 @@ from tillage.server.stacks.records import Stack
 from tillage.server.states import locks
 
 _DONE = ("unchanged", "applied")
+_CLOCK_SLACK_SECONDS = 5
 
 
-def apply(tx: Tx, project: Project, pull: PullRequest, command: Command, who: str, approvers: str) -> str:
+def apply(tx: Tx, pull: PullRequest, command: Command, who: str, approvers: str, asked_at: float) -> str:
     """Returns the reply. Unless a stack only has to wait for another, one refusal stops them all."""
     planned = {tx.get(Stack, run.stack_id).name: run for run in planning.runs_of(tx, pull)}
     if command.stack is not None and command.stack not in planned:
@@ -37,7 +39,7 @@ def apply(tx: Tx, project: Project, pull: PullRequest, command: Command, who: st
             later.append(f"`{name}` depends on `{first[0]}`. Once that is applied, `!replan` it.")
             continue
         try:
-            _check(tx, pull, planned[name], allow_destroy=command.allow_destroy)
+            _check(tx, pull, planned[name], asked_at, allow_destroy=command.allow_destroy)
             ready.append(name)
         except RefusedError as refusal:
             refusals.append(str(refusal))
@@ -49,12 +51,12 @@ def apply(tx: Tx, project: Project, pull: PullRequest, command: Command, who: st
         stack = tx.change(tx.get(Stack, run.stack_id), held_by=pull.id)
         queue.supersede(tx, stack, f"{pull.title} is being applied", spare_pulls=True)
         record(tx, run, "approved", who, detail)
-        note(tx, who, "run.approve", project.id, name, f"{run.title} of {detail}")
+        note(tx, who, "run.approve", pull.project_id, name, f"{run.title} of {detail}")
         transition(tx, run, "applying", who)
     return "\n".join([f"Applying {', '.join(f'`{name}`' for name in ready)}.", *later])
 
 
-def _check(tx: Tx, pull: PullRequest, run: Run, *, allow_destroy: bool) -> None:
+def _check(tx: Tx, pull: PullRequest, run: Run, asked_at: float, *, allow_destroy: bool) -> None:
     stack = tx.get(Stack, run.stack_id)
     if stack.held_by not in (None, pull.id):
         other = tx.get(PullRequest, stack.held_by or 0)
@@ -62,6 +64,8 @@ def _check(tx: Tx, pull: PullRequest, run: Run, *, allow_destroy: bool) -> None:
     if run.status != "waiting":
         cause = f" ({run.reason})" if run.reason else ""
         raise RefusedError(f"{stack.name}: run {run.id} is {run.status}{cause}, so it has no plan to apply")
+    if run.updated_at > asked_at + _CLOCK_SLACK_SECONDS:
+        raise RefusedError(f"{stack.name}: the plan is newer than this comment; read it, and `!apply` again")
     if stack.suspended:
         raise RefusedError(f"{stack.name}: the stack is suspended")
     if is_reserved(reservations(tx, stack.project_id), stack.project_id, stack.name):
@@ -70,10 +74,7 @@ def _check(tx: Tx, pull: PullRequest, run: Run, *, allow_destroy: bool) -> None:
         )
     if tx.exists(runs.c.stack_id == stack.id, runs.c.status == "applying"):
         raise RefusedError(f"{stack.name}: another run is applying")
-    stale = holds.staleness(run, stack)
-    if stale is None and ordering.versions(tx, replace(stack, code=run.code)) != run.upstream:
-        stale = "the state of a dependency has changed since the plan was made"
-    if stale is not None:
+    if stale := holds.staleness(run, stack) or _overtaken(tx, run, stack):
         transition(tx, run, "stale", SERVER, stale)
         raise RefusedError(f"{stack.name}: the plan is stale, as {stale.partition(';')[0]}; `!replan` it")
     plan = saved_plan(tx, run)
@@ -84,3 +85,15 @@ def _check(tx: Tx, pull: PullRequest, run: Run, *, allow_destroy: bool) -> None:
     guards.check(stack.name, plan.changes, allow_destroy=allow_destroy, findings=plan.findings)
     if stack.lock_lease_id is not None:
         locks.require_free(stack)
+
+
+def _overtaken(tx: Tx, run: Run, stack: Stack) -> str | None:
+    upstream = ordering.versions(tx, replace(stack, code=run.code))
+    if upstream != run.upstream:
+        return "the state of a dependency has changed since the plan was made"
+    # A state in another backend has no version here, so an apply is all that shows a change.
+    began = sa.select(sa.func.max(events.c.at)).where(events.c.run_id == run.id, events.c.kind == "planning")
+    since = (runs.c.status == "applying") | (runs.c.updated_at > began.scalar_subquery())
+    if other := tx.find(Run, runs.c.stack_id.in_((stack.id, *upstream)), runs.c.dispatched, since):
+        return f"run {other.id} has applied changes since the plan began"
+    return None

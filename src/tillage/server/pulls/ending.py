@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 
-import sqlalchemy as sa
-
+from tillage.api.runs import UNFINISHED
 from tillage.server.audit.trail import note
-from tillage.server.db import blobs
 from tillage.server.db.database import Tx
-from tillage.server.db.tables import broken_locks, former_names, pulls, rescued_states, runs, stacks
+from tillage.server.db.tables import pulls, runs, stacks
 from tillage.server.projects.records import Project
 from tillage.server.pulls import planning
 from tillage.server.pulls.records import PullRequest, republish
+from tillage.server.reconcile import dependants
 from tillage.server.runs import queue
 from tillage.server.runs.records import TRACKED, Run, latest
 from tillage.server.runs.transitions import JOBS_TOPIC, SERVER
@@ -43,6 +42,9 @@ def release(tx: Tx, project: Project, pull: PullRequest, who: str, *, merged: bo
             )
             queue.enqueue(tx, project, stack, who=who, trigger="push")
         tx.news.add(JOBS_TOPIC)
+    own_applies = (runs.c.pull_id == pull.id, runs.c.status == "applied")
+    for run in tx.all(Run, *own_applies, runs.c.stack_id.in_([stack.id for stack in released])):
+        dependants.follow_apply(tx, run)
     return released
 
 
@@ -50,7 +52,7 @@ def close(tx: Tx, project: Project, pull: PullRequest) -> None:
     planning.withdraw(tx, pull, f"{pull.title} was closed")
     release(tx, project, pull, SERVER)
     republish(tx, tx.change(pull, state="closed"))
-    _forget_proposed(tx, pull)
+    planning.forget_proposed(tx, pull)
 
 
 def merge(tx: Tx, project: Project, pull: PullRequest, has_merge: Callable[[str], bool]) -> None:
@@ -73,13 +75,13 @@ def merge(tx: Tx, project: Project, pull: PullRequest, has_merge: Callable[[str]
         pull,
         state="merged",
         run_ids=run_ids,
-        following=bool(run_ids),
+        following=tx.exists(runs.c.id.in_(run_ids), runs.c.status.in_(UNFINISHED)),
         problem=None,
         removed=pull.removed if read else (),
         base=project.commit,
     )
     republish(tx, pull)
-    _forget_proposed(tx, pull)
+    planning.forget_proposed(tx, pull)
 
 
 def forget_all(tx: Tx, project: Project) -> None:
@@ -87,24 +89,3 @@ def forget_all(tx: Tx, project: Project) -> None:
     for pull in tx.all(PullRequest, pulls.c.project_id == project.id, pulls.c.state == "open"):
         close(tx, project, pull)
     tx.execute(pulls.delete().where(pulls.c.project_id == project.id))
-
-
-def _forget_proposed(tx: Tx, pull: PullRequest) -> None:
-    """Delete the stacks that exist only because pull requests, now all ended, planned them."""
-    own = runs.c.stack_id == stacks.c.id
-    still_open = runs.c.pull_id.in_(sa.select(pulls.c.id).where(pulls.c.state == "open"))
-    for stack in tx.all(
-        Stack,
-        stacks.c.id.in_(sa.select(runs.c.stack_id).where(runs.c.pull_id == pull.id)),
-        stacks.c.code.is_(None),
-        stacks.c.state_version == 0,
-        ~sa.exists().where(own, runs.c.pull_id.is_(None) | runs.c.dispatched | still_open),
-        *(
-            ~sa.exists().where(each.c.stack_id == stacks.c.id)
-            for each in (rescued_states, former_names, broken_locks)
-        ),
-    ):
-        if not (stack.lock or stack.importing or stack.state_deleted_at or stack.hold):
-            for run in tx.all(Run, runs.c.stack_id == stack.id):
-                blobs.delete_below(tx, run.blob(""))
-            tx.execute(stacks.delete().where(stacks.c.id == stack.id))

@@ -13,7 +13,7 @@ from tillage.server.forges.forge import Comment, ForgeError
 from tillage.server.pulls import applying, commands, ending, planning
 from tillage.server.pulls.commands import Command, Mistake
 from tillage.server.pulls.comment import HELP
-from tillage.server.pulls.records import Order, PullRequest, republish
+from tillage.server.pulls.records import Order, PullRequest, republish, storable
 from tillage.server.pulls.visit import Visit
 
 # Anyone can comment on a public repository, and each reply uses up some of the forge's rate limit.
@@ -53,7 +53,7 @@ def obey(visit: Visit, pull: PullRequest, comment: Comment) -> PullRequest:
         outsiders = sa.select(sa.func.count()).where(given[0], ~pull_commands.c.from_writer)
         answered = writer or tx.execute(outsiders).scalar_one() < REPLIES_TO_OUTSIDERS
         row = {"pull_id": pull.id, "comment_id": comment.id, "login": comment.author.login}
-        tx.add(Order, **row, from_writer=writer, reply=reply[:_REPLY_LIMIT] if answered else None)
+        tx.add(Order, **row, from_writer=writer, reply=storable(reply, _REPLY_LIMIT) if answered else None)
         if not answered:
             return pull
         name = command.name if isinstance(command, Command) else "command"
@@ -85,8 +85,8 @@ def _saying(reply: str) -> Deed:
 
 def _replan(visit: Visit, pull: PullRequest, command: Command, who: str) -> Deed:
     head = pull.seen.head
-    # A bare `!replan` could have been written before the author's latest push.
-    if pull.trusted_head != head and command.commit is None:
+    # A bare `!replan` could be older than the latest push, and an author can make two commits begin alike.
+    if head not in (pull.trusted_head, command.commit):
         raise RefusedError(f"A plan runs this pull request's code. Read it, then comment `!replan {head}`.")
     proposal = visit.examine(pull.seen)
     if command.stack is not None and proposal.problem is None and command.stack not in proposal.affected:
@@ -124,7 +124,7 @@ def _apply(visit: Visit, pull: PullRequest, comment: Comment, command: Command, 
     approvers = ", ".join(each.login for each in visit.forge.approvers(current))
     if not approvers:
         raise RefusedError(f"`{head[:12]}` needs another writer's approval, and no request for changes.")
-    return lambda tx, pull: applying.apply(tx, project, pull, command, who, approvers)
+    return lambda tx, pull: applying.apply(tx, pull, command, who, approvers, comment.created_at)
 
 
 def _unlock(tx: Tx, visit: Visit, pull: PullRequest, who: str) -> str:

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import sqlalchemy as sa
+import structlog
+
 from tillage.api.runs import UNFINISHED
 from tillage.api.stacks import Code
 from tillage.errors import TillageError
+from tillage.server.db import blobs
 from tillage.server.db.database import Tx
-from tillage.server.db.tables import runs, stacks
+from tillage.server.db.tables import broken_locks, former_names, pulls, rescued_states, runs, stacks
 from tillage.server.forges.forge import ForgeError, Pull
 from tillage.server.projects import reading
 from tillage.server.projects.git import GitError
 from tillage.server.projects.mirrors import Mirrors
 from tillage.server.projects.records import Project
 from tillage.server.projects.remote import Remote
-from tillage.server.pulls.records import PullRequest, republish
+from tillage.server.pulls.records import PullRequest, republish, storable
 from tillage.server.runs import queue
 from tillage.server.runs.records import Run
 from tillage.server.runs.transitions import SERVER, transition
@@ -23,6 +27,7 @@ from tillage.server.stacks.records import Stack, named_stack
 # Most plans end sooner, and so cost the forge one comment and not two.
 _QUIET_SECONDS = 3.0
 _PROBLEM_LIMIT = 4000
+_log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,12 @@ def examine(mirrors: Mirrors, remote: Remote, project: Project, pull: Pull, urls
     except ForgeError:
         raise
     except TillageError as error:
-        problem = str(error)[:_PROBLEM_LIMIT]
+        problem = storable(str(error), _PROBLEM_LIMIT)
         return Proposal(pull.head, base, problem=problem, passing=isinstance(error, GitError))
+    except Exception as error:
+        _log.exception("cannot read a pull request", project=project.name, pull=pull.number)
+        problem = f"cannot read it ({type(error).__name__}); the server's log has more"
+        return Proposal(pull.head, base, problem=problem, passing=isinstance(error, OSError))
     affected = {name: contents.stacks[name] for name in sorted(contents.affected)}
     return Proposal(pull.head, base, head.subject, affected, frozenset(contents.stacks))
 
@@ -92,6 +101,7 @@ def plan(
         run_ids=tuple(kept.values()),
         removed=tuple(removed),
     )
+    forget_proposed(tx, pull)
     return republish(tx, pull, within=_QUIET_SECONDS if proposal.affected else 0)
 
 
@@ -109,3 +119,28 @@ def withdraw(tx: Tx, pull: PullRequest, reason: str, *, but: Sequence[int] = ())
     )
     for run in tx.all(Run, *own):
         transition(tx, run, "stale", SERVER, reason)
+
+
+def forget_proposed(tx: Tx, pull: PullRequest) -> None:
+    """Delete the stacks that exist only for plans which no open pull request shows any more."""
+    own = runs.c.stack_id == stacks.c.id
+    proposed = tx.all(
+        Stack,
+        stacks.c.id.in_(sa.select(runs.c.stack_id).where(runs.c.pull_id == pull.id)),
+        stacks.c.code.is_(None),
+        stacks.c.state_version == 0,
+        ~sa.exists().where(own, runs.c.pull_id.is_(None) | runs.c.dispatched),
+        *(
+            ~sa.exists().where(each.c.stack_id == stacks.c.id)
+            for each in (rescued_states, former_names, broken_locks)
+        ),
+    )
+    for stack in proposed:
+        if stack.lock or stack.importing or stack.state_deleted_at or stack.hold or stack.held_by:
+            continue
+        plans = tx.all(Run, runs.c.stack_id == stack.id)
+        showing = tx.all(PullRequest, pulls.c.id.in_({run.pull_id for run in plans}), pulls.c.state == "open")
+        if not any(run.id in each.run_ids for run in plans for each in showing):
+            for run in plans:
+                blobs.delete_below(tx, run.blob(""))
+            tx.execute(stacks.delete().where(stacks.c.id == stack.id))

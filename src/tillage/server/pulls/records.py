@@ -65,6 +65,11 @@ class Order:
     """Until it has been posted."""
 
 
+def storable(text: str, limit: int) -> str:
+    """For text that quotes a comment or a repository. PostgreSQL takes no NUL, and UTF-8 no surrogate."""
+    return text[:limit].replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
 def republish(tx: Tx, pull: PullRequest, *, within: float = 0) -> PullRequest:
     due = time.time() + within
     tx.news.add(PUBLISH_TOPIC)

@@ -3,9 +3,11 @@
 So a webhook is only a reason to look, and a poll that fails halfway is made good by the next.
 """
 
+import contextlib
 import functools
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 import structlog
@@ -27,6 +29,8 @@ from tillage.server.runs.transitions import SERVER
 _SETTLING_SECONDS = 2
 _CLOCK_SKEW_SECONDS = 300
 _MERGE_ARRIVES_WITHIN_SECONDS = 600
+# More unanswered questions than this in one poll mean that the forge is down, and each may take long.
+_FORGE_FAILURES = 5
 _log = structlog.get_logger()
 
 
@@ -83,16 +87,35 @@ def _agree(visit: Visit) -> None:
                 else:
                     planned = pull.planned_head if pull.state == "open" else None
                     known[seen.number] = tx.change(pull, planned_head=planned, following=False, **values)
+    failures: list[Exception] = []
     for number in known.keys() - listed:
-        _end(visit, known.pop(number))
+        with _set_aside(failures):
+            _end(visit, known.pop(number))
     fresh = [each.seen for each in known.values() if project.heard_at < each.changed_at + _SETTLING_SECONDS]
     for number in sorted(known, reverse=True):
-        known[number] = _plan(visit, known[number])
+        with _set_aside(failures):
+            known[number] = _plan(visit, known.pop(number))
     comments: defaultdict[int, list[Comment]] = defaultdict(list)
     for comment in visit.forge.comments(fresh, project.heard_at - _CLOCK_SKEW_SECONDS) if fresh else ():
         comments[comment.pull].append(comment)
     for number in comments.keys() & known:
-        functools.reduce(functools.partial(obeying.obey, visit), comments[number], known[number])
+        with _set_aside(failures):
+            functools.reduce(functools.partial(obeying.obey, visit), comments[number], known[number])
+    if failures:
+        raise failures[0]
+
+
+@contextlib.contextmanager
+def _set_aside(failures: list[Exception]) -> Iterator[None]:
+    """One pull request's trouble keeps no other waiting."""
+    try:
+        yield
+    except OvertakenError:
+        raise
+    except Exception as failure:
+        failures.append(failure)
+        if sum(isinstance(each, ForgeError) for each in failures) > _FORGE_FAILURES:
+            raise
 
 
 def _is_known(pull: PullRequest | None, seen: Pull) -> bool:

@@ -20,6 +20,16 @@ from tillage.server.runs.transitions import JOBS_TOPIC
 from tillage.server.stacks.records import Stack, named_stack, permitted_stack, set_code, visible_to
 from tillage.server.states import locks
 
+# It has a row only so that a pull request's plan can belong to it.
+_PROPOSED = sa.and_(
+    stacks.c.code.is_(None),
+    stacks.c.state_version == 0,
+    stacks.c.state_deleted_at.is_(None),
+    stacks.c.lock.is_(None),
+    stacks.c.held_by.is_(None),
+    sa.exists().where(runs.c.stack_id == stacks.c.id, runs.c.pull_id.is_not(None)),
+)
+
 
 class Stacks:
     def __init__(self, db: Database) -> None:
@@ -29,8 +39,7 @@ class Stacks:
         with self._db.read() as tx:
             project = named_project(tx, actor, project_name)
             query = stacks.select().where(visible_to(tx, actor, project.id))
-            if wanted.name is not None:
-                query = query.where(stacks.c.name == wanted.name)
+            query = query.where(~_PROPOSED if wanted.name is None else stacks.c.name == wanted.name)
             return page(tx, query, stacks.c.id, wanted, lambda row: _view(project, Stack(**row)))
 
     def get(self, actor: Actor, stack_id: int) -> api.Stack:
