@@ -1,21 +1,30 @@
 """What `Forge` promises, on real Gitea and on the fakes of GitHub and GitLab."""
 
 import dataclasses
+import queue
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.forges.fakes import FakeGitHub, FakeGitLab
 from tests.forges.hosting import unique
 from tests.support import free_port, git, until
 from tillage.server.forges.forge import Account, ForgeError
+from tillage.server.forges.webhooks import is_genuine
 
 MARKER = "<!-- tillage -->"
 
 
-@pytest.fixture(scope="module", params=["gitea"])
+@pytest.fixture(scope="module", params=["gitea", "github", "gitlab"])
 def repo(request):
-    return request.getfixturevalue(request.param).repository()
+    if request.param == "gitea":
+        yield request.getfixturevalue("gitea").repository()
+    else:
+        with FakeGitHub() if request.param == "github" else FakeGitLab() as host:
+            yield host.repository()
 
 
 @pytest.fixture(scope="module")
@@ -186,3 +195,21 @@ def test_the_check_names_what_is_wrong(repo, forge, reader, connected):
     assert "set statuses" in check(token=reader.token)
     for kind in {"github", "gitlab", "gitea"} - {repo.host.kind}:
         assert "check the forge's kind" in check(kind=kind, url=repo.host.url)
+
+
+def test_a_delivery_is_genuine_with_its_secret_only(repo, number):
+    deliveries = queue.Queue()
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            deliveries.put((dict(self.headers), self.rfile.read(int(self.headers["Content-Length"]))))
+            self.wfile.write(b"HTTP/1.0 204 No Content\r\n\r\n")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        repo.add_webhook(f"http://127.0.0.1:{server.server_port}/", "hush")
+        repo.comment(number, "hello")
+        headers, body = deliveries.get(timeout=30)
+        server.shutdown()
+    assert is_genuine(repo.host.kind, "hush", headers, body)
+    assert not is_genuine(repo.host.kind, "other", headers, body)

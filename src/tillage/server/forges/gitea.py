@@ -6,7 +6,8 @@ from urllib.parse import quote
 from tillage.server.forges.address import Address
 from tillage.server.forges.dialect import Dialect, Repository, User
 from tillage.server.forges.forge import Account, ForgeError
-from tillage.server.forges.rest import AnswerError, Item, Rest, parse
+from tillage.server.forges.rest import AnswerError, Item, Rest, ServerError, parse
+from tillage.server.forges.rules import Note
 
 _WRITING = ("write", "admin", "owner")
 _TO_SEE_RIGHTS = (
@@ -92,6 +93,14 @@ class Gitea(Dialect):
                 return False
             raise
         return True
+
+    def _notes(self, number: int, since: float) -> list[Note]:
+        try:
+            return super()._notes(number, since)
+        except ServerError:
+            # Gitea answers 500 for the comments of a deleted pull request, and 404 for the request itself.
+            self._rest.get(Item, f"{self._repo}/pulls/{number}")
+            raise
 
     def _missing_rights(self) -> Iterator[str]:
         if not self._rest.get(Repository, self._repo).permissions.push:

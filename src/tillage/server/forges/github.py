@@ -48,7 +48,7 @@ class GitHub(Dialect):
             granted = self._app.grant().permissions
             for name, level in _APP_NEEDS.items():
                 if granted.get(name) not in (level, "write"):
-                    yield f"the App lacks the permission {name}: {level}; add it, and accept it where installed"
+                    yield f"the App lacks the permission {name}: {level}; add it, and accept the change"
             return
         if not self._rest.get(Repository, self._repo).permissions.push:
             yield (
@@ -62,7 +62,7 @@ class GitHub(Dialect):
             ("POST", f"statuses/{'0' * 40}", "Commit statuses: write"),
         ):
             if self._forbids(method, f"{self._repo}/{path}"):
-                yield f"the token lacks the permission {permission}; add it, or the scope repo to a classic one"
+                yield f"the token lacks the permission {permission}; a classic one needs the scope repo"
         login = quote(self._rest.get(User, "/user").login, safe="")
         if self._forbids("GET", f"{self._repo}/collaborators/{login}/permission"):
             yield f"the token cannot see who may write to {self._path}; {_TO_SEE_RIGHTS}"

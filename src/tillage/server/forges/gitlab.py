@@ -245,7 +245,7 @@ class GitLab(RestForge):
     def _missing_rights(self) -> Iterator[str]:
         path = self._rest.get(_Project, self._repo).path_with_namespace
         if path.lower() != self._path.lower():
-            yield f"{self._path} has moved to {path}, and GitLab refuses writes to the old path; change the URL"
+            yield f"{self._path} has moved to {path}, and the old path takes no writes; change the URL"
         try:
             if "api" not in self._rest.get(_Token, "/personal_access_tokens/self").scopes:
                 yield "the token cannot comment or set statuses; make one with the scope api"

@@ -42,6 +42,10 @@ class AnswerError(ForgeError):
         self.status = status
 
 
+class ServerError(ForgeError):
+    """The forge, or the proxy before it, answered with a status from 500 up."""
+
+
 class Rest:
     def __init__(self, api: str, page_size: tuple[str, int], headers: Mapping[str, str]) -> None:
         self.api = api
@@ -98,7 +102,7 @@ class Rest:
     def every(
         self, shape: type[list[Listed]], path: str, query: Query | None = None, *, polled: bool = False
     ) -> list[Listed]:
-        """A whole list, of at most `MAX_PAGES` pages. The pages of a `polled` one are kept with their ETags."""
+        """A whole list, of at most `MAX_PAGES` pages. A `polled` one is kept, with its ETags."""
         for _ in range(3):
             pages = self._pages(shape, path, {**(query or {}), self._size_name: self._size}, polled)
             # Pages are offsets: an item that leaves an earlier page meanwhile hides one of the next.
@@ -152,7 +156,7 @@ class Rest:
             return self._rate_limited(pause)
         message = f"{request} answered {status}: {said}"
         if status >= 500:
-            return ForgeError(message, retry_after=asked and min(asked, _LONGEST_PAUSE))
+            return ServerError(message, retry_after=asked and min(asked, _LONGEST_PAUSE))
         if status == 401:
             self.on_unauthorized()
             message += "; the token is wrong, expired or revoked, so give the project a new one"
@@ -217,8 +221,8 @@ def _said(response: httpx.Response) -> str:
     try:
         answer = response.json()
         words = [
-            str(answer[key]) for key in ("message", "error", "error_description", "errors") if key in answer
+            str(answer[key]) for key in ("message", "error", "error_description", "errors") if answer.get(key)
         ]
-    except (ValueError, TypeError):
+    except (ValueError, AttributeError):
         words = []
     return " ".join(" ".join(words).split()) or response.reason_phrase
