@@ -20,6 +20,7 @@ NEEDS = {
     "GET /api/v1/projects/{project}/runs": ("viewer", None),
     "POST /api/v1/projects/{project}/runs": ("planner", {"stack": "app"}),
     "GET /api/v1/runs/{run_id}": ("viewer", None),
+    "GET /runs/{run_id}": ("viewer", None),
     "GET /api/v1/runs/{run_id}/log": ("viewer", None),
     "POST /api/v1/runs/{run_id}/approve": ("applier", {}),
     "POST /api/v1/runs/{run_id}/discard": ("planner", None),

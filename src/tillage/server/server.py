@@ -42,7 +42,7 @@ from tillage.server.pulls.watcher import Watcher
 from tillage.server.reconcile.loop import Reconciler
 from tillage.server.rules import routes as rule_routes
 from tillage.server.rules.service import ProjectRules
-from tillage.server.runs import job_routes
+from tillage.server.runs import job_routes, page
 from tillage.server.runs import routes as run_routes
 from tillage.server.runs.jobs import Jobs
 from tillage.server.runs.service import Runs
@@ -86,6 +86,7 @@ class Server:
                 backend_routes.routes(db),
                 job_routes.routes(db, self.jobs),
                 run_routes.routes(db.news, runs),
+                page.routes(runs),
                 project_routes.routes(Projects(db, self._poller)),
                 pull_routes.routes(Connections(db, self._poller, self._forges)),
                 stack_routes.routes(Stacks(db)),
@@ -109,6 +110,7 @@ class Server:
         self.jobs.extend_leases()
         self._issuer.url = (self._settings.public_url or listener.url).rstrip("/")
         self._poller.server_urls = (self._issuer.url, *(each.url for each in (listener, *others)))
+        self._publisher.server_url = self._issuer.url
         self._http = Http(self.app, (listener, *others))
         work: dict[str, Callable[[], None]] = {
             "http": self._http.run,

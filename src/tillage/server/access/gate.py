@@ -20,6 +20,7 @@ from tillage.server.audit.service import Audit
 PUBLIC = frozenset(
     {"/healthz", "/api/v1/exchange", "/.well-known/openid-configuration", "/.well-known/jwks.json"}
 )
+RUN_PAGES = "/runs/"
 _WEBHOOK = re.compile(r"/hooks/[0-9]+")  # signed, in place of a token
 _STATE = re.compile(r"/api/v4/.*|/api/v1/stacks/\d+/state(/outputs)?")
 
@@ -52,7 +53,7 @@ class Gate:
                 actor.address, scope["user"] = address, actor
                 return self._app
             if pause:
-                return _unauthenticated("the token is unknown, revoked or expired")
+                return _unauthenticated(scope, "the token is unknown, revoked or expired")
         elif secret:
             seconds = math.ceil(pause)
             detail = f"too many wrong tokens have come from this address; try again in {seconds} s"
@@ -63,7 +64,7 @@ class Gate:
         if not pause:
             throttle.failed(address)
             await run_in_threadpool(self._audit.refused, scope["user"], scope, cause)
-        return _unauthenticated(cause)
+        return _unauthenticated(scope, cause)
 
     async def _authenticate(self, secret: str) -> Actor | None:
         # SQLite's readers never wait, and answer sooner than a thread could be woken.
@@ -72,8 +73,10 @@ class Gate:
         return await run_in_threadpool(self._tokens.authenticate, secret)
 
 
-def _unauthenticated(cause: str) -> ASGIApp:
-    return JSONResponse({"detail": cause}, 401, {"WWW-Authenticate": "Bearer"})
+def _unauthenticated(scope: Scope, cause: str) -> ASGIApp:
+    # A browser resends a password wherever it is asked for one, so only what changes nothing may ask.
+    scheme = 'Basic realm="Tillage"' if scope["path"].startswith(RUN_PAGES) else "Bearer"
+    return JSONResponse({"detail": cause}, 401, {"WWW-Authenticate": scheme})
 
 
 def _secret(headers: Headers) -> str:

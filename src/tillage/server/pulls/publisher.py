@@ -34,6 +34,7 @@ class Publisher:
         self._busy: set[int] = set()
         self._wake = threading.Event()
         self._stopped = False
+        self.server_url = ""
 
     def run(self) -> None:
         with self._db.news.listening(PUBLISH_TOPIC, self._wake.set):
@@ -100,7 +101,7 @@ class Publisher:
         with self._db.read() as tx:
             project = tx.get(Project, pull.project_id)
             settings = forge_of(tx, project)
-            report = reporting.report(tx, project, pull)
+            report = reporting.report(tx, project, pull, self.server_url)
             orders = tx.all(Order, pull_commands.c.pull_id == pull.id, pull_commands.c.reply.is_not(None))
         if settings is None or not (pull.base or orders):
             return None

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from tillage.api.runs import MOVING
+from tillage.server.access.gate import RUN_PAGES
 from tillage.server.db import blobs
 from tillage.server.db.database import Tx
 from tillage.server.db.tables import pulls, runs
@@ -34,12 +35,12 @@ def hear(tx: Tx, _event: Event, run: Run) -> None:
         republish(tx, pull, within=_PROGRESS_SECONDS if moving else 0)
 
 
-def report(tx: Tx, project: Project, pull: PullRequest) -> Report:
+def report(tx: Tx, project: Project, pull: PullRequest, server_url: str) -> Report:
     merged = pull.state == "merged"
     return Report(
         head=pull.seen.head if merged else pull.planned_head or pull.seen.head,
         base=pull.base,
-        rows=tuple(_row(tx, run) for run in planning.runs_of(tx, pull)),
+        rows=tuple(_row(tx, run, server_url) for run in planning.runs_of(tx, pull)),
         removed=pull.removed,
         problem=pull.problem,
         untrusted=not merged and pull.trusted_head is None,
@@ -56,12 +57,12 @@ def _successor(tx: Tx, run: Run) -> int | None:
     return found
 
 
-def _row(tx: Tx, run: Run) -> Row:
+def _row(tx: Tx, run: Run, server_url: str) -> Row:
     plan = None if run.counts is None else saved_plan(tx, run)
     return Row(
         stack=tx.get(Stack, run.stack_id).name,
         run_id=run.id,
-        url=None,
+        url=f"{server_url}{RUN_PAGES}{run.id}",
         status=run.status,
         counts=run.counts,
         changes=plan.changes if plan else (),
