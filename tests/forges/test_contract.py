@@ -141,7 +141,7 @@ def test_there_is_one_comment_of_ours_whatever_happens_to_it(repo, forge, number
     assert forge.put_comment(number, MARKER, f"{MARKER}\n3", None) == first
     assert ours() == [(first, f"{MARKER}\n3")]
     repo.delete_comment(first)
-    longest = MARKER.ljust(forge.comment_limit, "é")
+    longest = (MARKER + "é→🌱" * forge.comment_limit)[: forge.comment_limit]
     second = forge.put_comment(number, MARKER, f"{MARKER}\n4", first)
     assert forge.put_comment(number, MARKER, longest, first) == second
     assert ours() == [(second, longest)]
@@ -194,7 +194,7 @@ def test_the_check_names_what_is_wrong(repo, forge, reader, connected):
     assert "sees no repository" in check(repo=repo.url.replace("infra", "other"))
     assert "set statuses" in check(token=reader.token)
     for kind in {"github", "gitlab", "gitea"} - {repo.host.kind}:
-        assert "check the forge's kind" in check(kind=kind, url=repo.host.url)
+        assert "check the forge's kind" in check(kind=kind, repo=f"{repo.host.url}/o/r", url=repo.host.url)
 
 
 def test_a_delivery_is_genuine_with_its_secret_only(repo, number):

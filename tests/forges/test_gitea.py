@@ -48,7 +48,7 @@ def test_the_check_names_a_missing_scope(gitea, repo, people, connected, missing
     assert missing in problem
 
 
-def test_a_persons_repository_has_no_teams(gitea, people, connected):
+def test_a_persons_empty_repository_has_no_teams_and_no_pull_requests(gitea, people, connected):
     owner, other, _ = people
     gitea.api("POST", "/user/repos", {"name": "own", "private": True}, owner)
     forge = connected(Settings("gitea", f"{gitea.url}/{owner.login}/own", owner.token))

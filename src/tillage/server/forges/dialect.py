@@ -43,6 +43,7 @@ class _Rights(msgspec.Struct):
 
 
 class Repository(Item):
+    empty: bool = False
     permissions: _Rights = msgspec.field(default_factory=_Rights)
 
 

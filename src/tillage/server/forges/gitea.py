@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from tillage.server.forges.address import Address
 from tillage.server.forges.dialect import Dialect, Repository, User
-from tillage.server.forges.forge import Account, ForgeError
+from tillage.server.forges.forge import Account, ForgeError, Pull
 from tillage.server.forges.rest import AnswerError, Item, Rest, ServerError, parse
 from tillage.server.forges.rules import Note
 
@@ -37,6 +37,16 @@ class Gitea(Dialect):
     def __init__(self, address: Address, token: str) -> None:
         super().__init__(Rest(address.api, ("limit", 50), {}), address.path)
         self._rest.token = lambda: token
+
+    def open_pulls(self) -> list[Pull]:
+        try:
+            return super().open_pulls()
+        except AnswerError as error:
+            if error.status != 404:
+                raise
+        if self._rest.get(Repository, self._repo).empty:
+            return []
+        raise ForgeError(f"the token sees no pull requests in {self._path}; turn them on, and give it access")
 
     def can_write(self, account: Account) -> bool:
         try:

@@ -5,6 +5,7 @@ the query is used. Nothing here sleeps. After a rate limit, requests fail unsent
 """
 
 import contextlib
+import json
 import re
 import ssl
 import time
@@ -80,10 +81,16 @@ class Rest:
             raise self._rate_limited(wait)
         token = token or self.token()
         headers = {"Authorization": f"Bearer {token}", **(headers or {})}
+        content = None
+        if body is not None:
+            # Escaped to ASCII: Gitea 1.25 garbles some characters of a long body that is sent as UTF-8.
+            content, headers = json.dumps(body), {**headers, "Content-Type": "application/json"}
         try:
             if self._http.is_closed:
                 raise ForgeError(f"the connection to {self.api} has been closed")
-            response = self._http.request(method, self.api + path, json=body, params=query, headers=headers)
+            response = self._http.request(
+                method, self.api + path, content=content, params=query, headers=headers
+            )
         except httpx.HTTPError as error:
             cause = str(error).replace(token, "***") or type(error).__name__
             remedy = "name its CA in SSL_CERT_FILE" if "CERTIFICATE" in cause else "check its URL"
