@@ -79,7 +79,7 @@ def gitea_server(*, secure=False):
 
         with (
             httpx.Client(base_url=f"{url}/api/v1", verify=False, trust_env=False, timeout=60) as http,
-            subprocess.Popen([*command, "web"], **options) as process,
+            subprocess.Popen([*command, "web"], stdout=subprocess.DEVNULL, **options) as process,
         ):
             try:
                 until(ready)
