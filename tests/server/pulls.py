@@ -7,13 +7,18 @@ from tests.support import until
 
 
 class Hosted(Project):
-    def __init__(self, site, repository, **settings):
+    def __init__(self, site, repository, forge=None, **settings):
         self.site, self.client, self.repository = site, site.client, repository
         self.name = f"p{uuid.uuid4().hex[:10]}"
-        forge = repository.settings()
+        forge = forge or repository.settings()
         settings = {"interval": 3600, "drift_interval": 0, "forge_url": forge.url, **settings}
         made = self.client.create_project(
-            self.name, repo=forge.repo, forge=forge.kind, forge_token=forge.token, **settings
+            self.name,
+            repo=forge.repo,
+            forge=forge.kind,
+            forge_token=forge.token,
+            forge_app=forge.app_id,
+            **settings,
         )
         self.id = made.id
         self.poll()

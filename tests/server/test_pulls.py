@@ -1,5 +1,6 @@
-"""Pull requests on a real Gitea, with runners played by hand."""
+"""Pull requests, with runners played by hand. GitLab goes with PostgreSQL, and the others with SQLite."""
 
+import dataclasses
 import hmac
 import io
 import tarfile
@@ -7,6 +8,8 @@ import time
 
 import pytest
 
+from tests.forges.fake_host import Answer
+from tests.forges.fakes import github, gitlab  # noqa: F401
 from tests.gitea import gitea  # noqa: F401
 from tests.server.harness import module, state
 from tests.server.pulls import Hosted
@@ -14,9 +17,28 @@ from tests.support import until
 from tillage.errors import RefusedError, UsageError
 from tillage.server.db.tables import runs
 from tillage.server.projects import reading
-from tillage.server.pulls import obeying, planning
+from tillage.server.pulls import obeying, planning, publisher, watcher
 
 FILES = {"app/main.tf": module(1), "db/main.tf": module(1)}
+
+
+def on(*kinds):
+    return pytest.mark.parametrize("kind", kinds)
+
+
+@pytest.fixture(params=["github", "gitlab"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def site(request, kind):
+    return request.getfixturevalue("postgres_site" if kind == "gitlab" else "sqlite_site")
+
+
+@pytest.fixture
+def host(request, kind):
+    return request.getfixturevalue(kind.removesuffix("-app"))
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +47,9 @@ def _no_quiet_period(monkeypatch):
 
 
 @pytest.fixture
-def hosted(site, gitea):  # noqa: F811
-    project = Hosted(site, gitea.repository(FILES))
+def hosted(site, host, kind):
+    repository = host.repository(FILES)
+    project = Hosted(site, repository, repository.install_app() if kind == "github-app" else None)
     project.play()
     yield project
     project.remove()
@@ -52,6 +75,7 @@ def source(job):
         return {each.name: tar.extractfile(each).read().decode() for each in tar if each.isfile()}
 
 
+@on("github", "github-app", "gitlab", "gitea")
 def test_a_plan_is_of_the_merge_and_cannot_write(hosted, runner, client):
     repository = hosted.repository
     head = repository.commit({"app/main.tf": module(2), "new/main.tf": module(3)}, "change")
@@ -76,6 +100,7 @@ def test_a_plan_is_of_the_merge_and_cannot_write(hosted, runner, client):
     assert [stack.name for stack in client.stacks(hosted.name)] == ["app", "db"]
 
 
+@on("gitlab")
 def test_a_push_supersedes_its_own_plans_only_and_drops_what_it_no_longer_touches(hosted, runner, client):
     waiting = client.start_run(hosted.name, "app")
     hosted.play("create")
@@ -88,6 +113,7 @@ def test_a_push_supersedes_its_own_plans_only_and_drops_what_it_no_longer_touche
     assert client.run(waiting.id).status == "waiting"
 
 
+@on("gitlab")
 def test_no_affected_stack_gives_a_status_and_a_conflict_is_reported(hosted):
     repository = hosted.repository
     number = hosted.propose({"README": "words"})
@@ -102,6 +128,7 @@ def test_no_affected_stack_gives_a_status_and_a_conflict_is_reported(hosted):
     hosted.status(head, "success")
 
 
+@on("github", "gitlab", "gitea")
 def test_a_fork_runs_nothing_until_a_writer_names_its_commit(hosted, runner):
     repository, reader = hosted.repository, hosted.repository.collaborator("read")
     fork = repository.fork(reader)
@@ -122,6 +149,7 @@ def test_a_fork_runs_nothing_until_a_writer_names_its_commit(hosted, runner):
     assert runner.claim() is None
 
 
+@on("github")
 def test_a_plan_gets_the_unreviewed_variables_and_the_tracked_branchs_rules(hosted, runner, client):
     client.set_variable(hosted.name, "KEY", value="for-reviewed", kind="env")
     client.set_variable(hosted.name, "KEY", value="for-anyone", kind="env", phases=["unreviewed"])
@@ -134,7 +162,7 @@ def test_a_plan_gets_the_unreviewed_variables_and_the_tracked_branchs_rules(host
     assert loan["rules"]["protected"] == ["aws_db_instance"]
 
 
-@pytest.mark.parametrize("method", ["merge", "squash"])
+@pytest.mark.parametrize(("kind", "method"), [("github", "merge"), ("gitlab", "squash")])
 def test_the_run_after_a_merge_is_reported(hosted, client, method):
     number = hosted.propose({"app/main.tf": module(2)})
     hosted.play("create")
@@ -167,6 +195,7 @@ def test_apply_needs_approval_of_the_head_a_fresh_plan_and_a_current_branch(earl
     assert runner.claim() is None
 
 
+@on("github-app", "gitlab", "gitea")
 def test_an_applied_pull_request_holds_its_stack_until_it_is_merged(early, runner, client):
     number = approved(early, {"app/main.tf": module(2)})
     other = approved(early, {"app/more.tf": ""}, "other")
@@ -184,7 +213,7 @@ def test_an_applied_pull_request_holds_its_stack_until_it_is_merged(early, runne
     early.shown(number, "Merged", "No changes")
 
 
-@pytest.mark.parametrize("how", ["close", "unlock"])
+@pytest.mark.parametrize(("kind", "how"), [("github", "close"), ("gitlab", "unlock")])
 def test_what_was_applied_and_not_merged_is_undone_only_by_a_person(early, client, how):
     number = approved(early, {"app/main.tf": module(2), "new/main.tf": module(1)})
     early.ask(number, "!apply")
@@ -201,6 +230,19 @@ def test_what_was_applied_and_not_merged_is_undone_only_by_a_person(early, clien
     assert "new/main.tf" in source(early.site.runner.claim())
 
 
+@on("gitlab")
+def test_a_merge_after_unlock_leaves_nothing_to_undo(early):
+    number = approved(early, {"app/main.tf": module(2)})
+    early.ask(number, "!apply")
+    early.play()
+    early.ask(number, "!unlock")
+    assert "not merged" in early.stack().hold
+    early.repository.merge(number)
+    early.poll()
+    assert early.stack().hold is None
+
+
+@on("github")
 def test_a_renamed_folder_is_not_applied_as_a_new_stack(early):
     early.applying(None, "create").apply()
     number = approved(early, {"app/main.tf": None, "web/main.tf": module(1)})
@@ -211,6 +253,7 @@ def test_a_renamed_folder_is_not_applied_as_a_new_stack(early):
     assert (early.latest("web").status, "renamed" in early.latest("web").reason) == ("waiting", True)
 
 
+@on("github")
 def test_stacks_are_applied_after_their_dependencies(early):
     order = "stacks: [{path: app, depends_on: [../db]}]\n"
     number = approved(early, {"tillage.yaml": order, "app/main.tf": module(2), "db/main.tf": module(2)})
@@ -222,6 +265,7 @@ def test_stacks_are_applied_after_their_dependencies(early):
     assert "Applying `app`" in early.ask(number, "!apply")
 
 
+@on("gitlab")
 def test_an_apply_to_a_backend_of_its_own_outdates_dependants_and_plans_them_after_the_merge(early, runner):
     own = {"type": "s3", "empty": False}
     early.repository.commit(
@@ -245,6 +289,7 @@ def test_an_apply_to_a_backend_of_its_own_outdates_dependants_and_plans_them_aft
     assert sorted(job.stack for job in early.play()) == ["app", "web"]
 
 
+@on("github")
 def test_apply_releases_no_plan_that_was_made_after_it_was_written(early, site):
     number = approved(early, {"app/main.tf": module(2)})
     with site.server.db.write() as tx:
@@ -252,6 +297,7 @@ def test_apply_releases_no_plan_that_was_made_after_it_was_written(early, site):
     assert "newer than this comment" in early.ask(number, "!apply")
 
 
+@on("gitlab")
 def test_a_proposed_stack_is_not_listed_and_goes_with_the_last_plan_of_it(hosted, client):
     first = hosted.propose({"new/main.tf": module(1)})
     second = hosted.propose({"new/main.tf": module(2)}, "other")
@@ -263,6 +309,7 @@ def test_a_proposed_stack_is_not_listed_and_goes_with_the_last_plan_of_it(hosted
     assert "new" not in {run.stack for run in client.runs(hosted.name)}
 
 
+@on("gitlab")
 def test_one_pull_requests_trouble_keeps_no_other_waiting(hosted, client, monkeypatch):
     repository, read, obey = hosted.repository, reading.read, obeying.obey
     repository.commit({"db/main.tf": module(2)}, "good")
@@ -281,6 +328,7 @@ def test_one_pull_requests_trouble_keeps_no_other_waiting(hosted, client, monkey
     assert "affects no stack named" in until(lambda: hosted.replies(bad))[0]
 
 
+@on("github", "gitlab", "gitea")
 def test_a_webhook_needs_its_signature_and_only_starts_a_poll(hosted, site, client):
     hook = client.new_webhook(hosted.name)
     assert site.http.post(hook.url, content=b"{}", headers={"X-Gitea-Signature": "00"}).status_code == 401
@@ -290,11 +338,60 @@ def test_a_webhook_needs_its_signature_and_only_starts_a_poll(hosted, site, clie
     hosted.repository.open_pull("change")
     assert site.runner.claim(wait=30).plan("create").unreviewed
     signature = hmac.digest(hook.secret.encode(), b"{}", "sha256").hex()
-    assert (
-        site.http.post(hook.url, content=b"{}", headers={"X-Gitea-Signature": signature}).status_code == 204
-    )
+    signed = {
+        "X-Gitea-Signature": signature,
+        "X-Hub-Signature-256": f"sha256={signature}",
+        "X-Gitlab-Token": hook.secret,
+    }
+    assert site.http.post(hook.url, content=b"{}", headers=signed).status_code == 204
     hosted.poll()
     assert site.runner.claim() is None
+
+
+def test_an_idle_poll_of_100_pull_requests_takes_at_most_5_requests(hosted, host, monkeypatch):
+    monkeypatch.setattr(watcher, "_SETTLING_SECONDS", 0)
+    repository = hosted.repository
+    head = repository.commit({"README": "words"}, "change")
+    first = repository.pulls[repository.open_pull("change")]
+    first.updated -= 100
+    repository.pulls |= {n: dataclasses.replace(first, number=n, notes=[]) for n in range(2, 101)}
+    hosted.poll()
+    until(lambda: len(repository.statuses(head)) == 100)
+    hosted.poll()
+    host.requests.clear()
+    hosted.poll()
+    assert 1 <= len(host.requests) <= 5
+
+
+@pytest.mark.parametrize("trouble", ["outage", "rate limit"])
+def test_a_forge_in_trouble_blocks_no_run_and_loses_no_comment(hosted, host, client, trouble, monkeypatch):
+    def limit(_):
+        raise Answer(429, "Slow down", {"Retry-After": 1})
+
+    def reply_fails(request):
+        if "reply" in request.body.get("body", ""):
+            host.down, host.before = (True, None) if trouble == "outage" else (False, limit)
+            raise Answer(502, "Bad Gateway")
+
+    monkeypatch.setattr(publisher, "_PAUSES", (0.1,))
+    number = hosted.propose({"app/main.tf": module(2)})
+    host.before = reply_fails
+    hosted.repository.comment(number, "!help")
+    hosted.poll()
+    until(lambda: host.before is not reply_fails)
+    hosted.repository.comment(number, "!unlock")
+    assert client.poll(hosted.name).forge_error
+    job = hosted.site.runner.claim()
+    assert source(job)["app/main.tf"] == module(2)
+    job.plan("create")
+    hosted.applying(None, "update").apply()
+    assert (hosted.latest().status, hosted.replies(number)) == ("applied", [])
+    host.down, host.before, host.lose_answers = False, None, 2
+    until(lambda: client.poll(hosted.name).forge_error is None)
+    hosted.shown(number, "1 to create")
+    hosted.status(hosted.repository.head("change"), "success")
+    until(lambda: len(hosted.replies(number)) >= 2)
+    assert ["holds no stack" in reply for reply in hosted.replies(number)] == [False, True]
 
 
 def test_check_names_the_fault_and_a_token_never_follows_a_new_address(hosted, client):

@@ -31,7 +31,7 @@ def release(tx: Tx, project: Project, pull: PullRequest, who: str, *, merged: bo
         own = tx.all(Run, runs.c.stack_id == stack.id, runs.c.pull_id == pull.id, runs.c.dispatched)
         applied = max(own, key=lambda run: run.id, default=None)
         if applied and not merged:
-            stack = add_hold(tx, stack, f"{pull.title} was applied and not merged, so this plan may undo it")
+            stack = add_hold(tx, stack, _unmerged(pull))
         if applied and not stack.active:
             tx.change(set_code(tx, stack, applied.code), orphaned=True)
         elif (
@@ -59,6 +59,9 @@ def merge(tx: Tx, project: Project, pull: PullRequest, has_merge: Callable[[str]
     """From here on, its comment shows the tracked branch's runs of the stacks that it changed."""
     planning.withdraw(tx, pull, f"{pull.title} was merged")
     stack_ids = {stack.id for stack in release(tx, project, pull, SERVER, merged=True)}
+    for stack in tx.all(Stack, stacks.c.project_id == project.id, stacks.c.hold.contains(_unmerged(pull))):
+        others = [line for line in (stack.hold or "").splitlines() if line != _unmerged(pull)]
+        tx.change(stack, hold="\n".join(others) or None)
     read = pull.planned_head == pull.trusted_head == pull.seen.head and pull.problem is None
     if read:
         stack_ids |= {run.stack_id for run in planning.runs_of(tx, pull)}
@@ -89,3 +92,7 @@ def forget_all(tx: Tx, project: Project) -> None:
     for pull in tx.all(PullRequest, pulls.c.project_id == project.id, pulls.c.state == "open"):
         close(tx, project, pull)
     tx.execute(pulls.delete().where(pulls.c.project_id == project.id))
+
+
+def _unmerged(pull: PullRequest) -> str:
+    return f"{pull.title} was applied and not merged, so this plan may undo it"
