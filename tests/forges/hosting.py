@@ -31,6 +31,7 @@ def push_files(remote, files, branch, start):
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         git(work, "init")
+        git(work, "config", "gc.auto", "0")  # it would still be writing when the folder is removed
         git(work, "fetch", remote, "refs/heads/*:refs/remotes/origin/*")
         known = git(work, "for-each-ref", "--format=%(refname:lstrip=3)").split()
         if known:
